@@ -1,0 +1,148 @@
+"""A DataFrame as user code sees it, and where each symbol's bars sit in it."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from datetime import tzinfo
+from functools import cached_property
+from typing import Any, TypeAlias
+
+import numpy as np
+import pandas as pd
+from numpy.typing import NDArray
+
+from backtester.times import Nanos
+
+PRICES = ("open", "high", "low", "close")
+FIELDS = (*PRICES, "volume")
+
+Floats: TypeAlias = NDArray[np.float64]
+Positions: TypeAlias = NDArray[np.intp]
+
+
+@dataclass(frozen=True, eq=False)
+class Track:
+    """One symbol's bars, in time order."""
+
+    times: Nanos
+    values: Mapping[str, Floats]  # by field
+    rows: Positions  # of each bar in the frame
+    columns: Mapping[str, int]  # of each field that the frame has
+
+    def count_until(self, time: int) -> int:
+        return int(self.times.searchsorted(time, "right"))
+
+    @cached_property
+    def scaled_closes(self) -> tuple[int, NDArray[np.int64]] | None:
+        """Decimal places, and the closes as whole multiples of that place, if they all are."""
+        closes = self.values["close"]
+        for places in (2, 4, 6, 8):
+            whole = np.rint(closes * 10.0**places)
+            # Up to 15 digits, the decimal that rounds to a float is also its shortest spelling.
+            if whole.max() < 1e15 and np.array_equal(whole / 10.0**places, closes):
+                return places, whole.astype(np.int64)
+        return None
+
+
+@dataclass(frozen=True, eq=False)
+class Sheet:
+    """Cutting and rewriting happen here, so that the frame and the bars never disagree."""
+
+    frame: pd.DataFrame
+    times: Nanos  # of each row of the frame
+    labels: "pd.Index[Any]"  # each row's time as the frame spells it
+    zone: tzinfo | None
+    tracks: Mapping[str, Track]  # by symbol, sorted
+    extras: tuple[int, ...] = ()  # columns that hold no time, symbol or field
+
+    @cached_property
+    def timeline(self) -> Nanos:
+        """Every time at which some symbol has a bar."""
+        times = [track.times for track in self.tracks.values()]
+        if all(np.array_equal(times[0], other) for other in times[1:]):
+            return times[0]
+        return np.unique(np.concatenate(times))
+
+    def copy_frame(self) -> pd.DataFrame:
+        """A frame that user code may change, sharing no memory with any longer table."""
+        frame = self.frame.copy()
+        frame.index = frame.index.copy(deep=True)
+        frame.columns = frame.columns.copy(deep=True)
+        return frame
+
+    def until(self, time: int) -> "Sheet":
+        """The sheet as it stood at `time`, whatever its row order."""
+        kept = self.times <= time
+        if kept.all():
+            return self
+        new_row = np.cumsum(kept) - 1
+        size = int(new_row[-1]) + 1
+        rows = slice(size) if kept[:size].all() else np.flatnonzero(kept)
+        frame = self.frame.iloc[rows]
+        if self.frame.index.equals(pd.RangeIndex(len(kept))):
+            frame = frame.set_axis(pd.RangeIndex(size, name=self.frame.index.name))
+        tracks = {
+            symbol: Track(
+                track.times[:count],
+                {field: values[:count] for field, values in track.values.items()},
+                new_row[track.rows[:count]],
+                track.columns,
+            )
+            for symbol, track in self.tracks.items()
+            if (count := track.count_until(time))
+        }
+        times, labels = self.times[rows], self.labels[rows]
+        return replace(self, frame=frame, times=times, labels=labels, tracks=tracks)
+
+    def rewritten(self, values: Mapping[str, Mapping[str, Floats]]) -> "Sheet":
+        """The same rows with other numbers, given by symbol and field."""
+        tracks = dict(self.tracks)
+        edits: dict[int, list[tuple[Positions, Floats]]] = {}
+        for symbol, fields in values.items():
+            track = tracks[symbol]
+            tracks[symbol] = replace(track, values={**track.values, **fields})
+            for field in fields.keys() & track.columns.keys():
+                changed = (fields[field] != track.values[field]) & ~np.isnan(fields[field])
+                edit = track.rows[changed], fields[field][changed]
+                edits.setdefault(track.columns[field], []).append(edit)
+        frame = self.frame.copy(deep=False)
+        for column, parts in edits.items():
+            rows, numbers = (np.concatenate(part) for part in zip(*parts, strict=True))
+            frame.isetitem(column, _with_cells(frame.iloc[:, column], rows, numbers).array)
+        return replace(self, frame=frame, tracks=tracks)
+
+
+def _with_cells(column: "pd.Series[Any]", rows: Positions, numbers: Floats) -> "pd.Series[Any]":
+    """Keeps the dtype: widening a column would change how its untouched cells compute."""
+    cells: Any = numbers
+    if pd.api.types.is_integer_dtype(column):
+        largest = 2 ** (8 * column.dtype.itemsize - 1)  # type: ignore[union-attr]
+        cells = np.minimum(np.ceil(numbers), largest * 0.999).round()
+    elif not pd.api.types.is_numeric_dtype(column) and len(rows):
+        cells = [type(column.iloc[rows[0]])(repr(number)) for number in numbers.tolist()]
+    edited = column.copy()
+    edited.iloc[rows] = pd.array(cells, dtype=column.dtype)
+    return edited
+
+
+def standard_sheet(sheet: Sheet, index: pd.DatetimeIndex) -> Sheet:
+    """The same bars under the standard headers, in time order. `index` is the timeline."""
+    tracks = list(sheet.tracks.values())
+    times = np.concatenate([track.times for track in tracks])
+    sizes = [len(track.times) for track in tracks]
+    order = np.argsort(times, kind="stable")
+    stamps = index[sheet.timeline.searchsorted(times[order])]
+    columns: dict[str, Any] = {"timestamp": stamps}
+    if len(tracks) > 1:
+        columns["symbol"] = pd.Index(list(sheet.tracks)).repeat(sizes)[order]
+    for field in FIELDS:
+        columns[field] = np.concatenate([track.values[field] for track in tracks])[order]
+    row_of = np.empty_like(order)
+    row_of[order] = np.arange(len(order))
+    positions = {field: list(columns).index(field) for field in FIELDS}
+    placed = {
+        symbol: Track(track.times, track.values, rows, positions)
+        for (symbol, track), rows in zip(
+            sheet.tracks.items(), np.split(row_of, np.cumsum(sizes)[:-1]), strict=True
+        )
+    }
+    return Sheet(pd.DataFrame(columns, copy=False), times[order], stamps, sheet.zone, placed)

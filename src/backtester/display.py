@@ -1,0 +1,75 @@
+"""A Result for the eye: text, HTML and a chart."""
+
+import html
+import math
+from collections.abc import Iterable
+from decimal import Decimal
+from typing import TYPE_CHECKING, Any
+
+import pandas as pd
+
+from backtester.metrics import Metrics, drawdowns
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
+FORMATS = {
+    "total_return": ("Total return", ",.2%"),
+    "cagr": ("CAGR", ",.2%"),
+    "volatility": ("Volatility", ".2%"),
+    "sharpe": ("Sharpe", ".2f"),
+    "max_drawdown": ("Max drawdown", ".2%"),
+    "max_drawdown_duration": ("Longest drawdown", ""),
+    "trade_count": ("Fills", ","),
+    "total_costs": ("Costs", ",.2f"),
+    "commission": ("Commission", ",.2f"),
+    "slippage": ("Slippage", ",.2f"),
+    "borrow": ("Borrow", ",.2f"),
+    "periods_per_year": ("Bars per year", ",.0f"),
+}
+
+
+def comparison(strategy: Metrics, baseline: Metrics) -> pd.DataFrame:
+    sides = {"Strategy": strategy, "Buy and hold": baseline}
+    return pd.DataFrame(
+        {
+            side: {label: _cell(getattr(metrics, n), spec) for n, (label, spec) in FORMATS.items()}
+            for side, metrics in sides.items()
+        }
+    )
+
+
+def _cell(value: float | Decimal | pd.Timedelta, spec: str) -> str:
+    if isinstance(value, pd.Timedelta):
+        return str(value).removesuffix(" 00:00:00")
+    if not math.isfinite(value):
+        return "n/a"
+    return format(value if isinstance(value, int) else float(value), spec)
+
+
+def as_text(strategy: Metrics, baseline: Metrics, notes: Iterable[str]) -> str:
+    return "\n".join([comparison(strategy, baseline).to_string(), *notes])
+
+
+def as_html(strategy: Metrics, baseline: Metrics, notes: Iterable[str]) -> str:
+    paragraphs = "".join(f"<p>{html.escape(note)}</p>" for note in notes)
+    return comparison(strategy, baseline).to_html(border=0) + paragraphs
+
+
+def plot(equity: "pd.Series[Any]", baseline: "pd.Series[Any]") -> "Figure":
+    import matplotlib.pyplot as plt
+    from matplotlib.ticker import PercentFormatter
+
+    figure, (top, bottom) = plt.subplots(
+        2, figsize=(9, 5.5), sharex=True, height_ratios=(3, 1), layout="constrained"
+    )
+    for label, series, colour in ("Buy and hold", baseline, "0.6"), ("Strategy", equity, "C0"):
+        top.plot(series.index, series.to_numpy(), label=label, color=colour)
+        bottom.plot(series.index, -drawdowns(series.to_numpy()), color=colour)
+    top.set_ylabel("Equity")
+    top.legend(frameon=False)
+    bottom.set_ylabel("Drawdown")
+    bottom.yaxis.set_major_formatter(PercentFormatter(1))
+    if "inline" in plt.get_backend():
+        plt.close(figure)  # a notebook shows the returned figure, and would show it twice
+    return figure

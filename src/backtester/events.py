@@ -1,0 +1,221 @@
+"""What happens in a run, and the one queue that puts it in order."""
+
+import heapq
+import itertools
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import dataclass
+from decimal import Decimal
+from enum import StrEnum
+from types import MappingProxyType
+from typing import Any, TypeAlias
+
+import pandas as pd
+
+from backtester.data import ClockError, MarketData
+from backtester.errors import UsageError, UsageTypeError
+from backtester.money import ZERO, Exact, Number, not_negative, positive, to_exact, to_number
+from backtester.times import TimeLike, spell_time, to_timestamp
+
+_set = object.__setattr__
+
+
+class Side(StrEnum):
+    BUY = "buy"
+    SELL = "sell"
+
+    def signed(self, quantity: Decimal) -> Decimal:
+        """The change in position from trading `quantity` on this side."""
+        return quantity if self is Side.BUY else quantity.copy_negate()
+
+
+def _stamp(value: object) -> pd.Timestamp:
+    return value if type(value) is pd.Timestamp else to_timestamp(value, "timestamp")
+
+
+def _symbol(value: object) -> str:
+    if not isinstance(value, str) or not value:
+        raise UsageTypeError(f'A symbol is text such as "AAA", not {value!r}.')
+    return str(value)
+
+
+def _side(value: object) -> Side:
+    if isinstance(value, Side):
+        return value
+    try:
+        return Side(str(value).lower())
+    except ValueError:
+        raise UsageError(f"side must be Side.BUY or Side.SELL, not {value!r}.") from None
+
+
+def _quantity(value: object) -> Decimal:
+    return positive(to_exact(value, "quantity"), "quantity")
+
+
+@dataclass(frozen=True, init=False)
+class MarketEvent:
+    """Bars have closed for `symbols`. Prices come from the DataHandle, never from here."""
+
+    timestamp: pd.Timestamp
+    symbols: tuple[str, ...]
+    previous: pd.Timestamp | None
+
+    def __init__(
+        self, timestamp: TimeLike, symbols: Iterable[str], previous: TimeLike | None = None
+    ) -> None:
+        names = (symbols,) if isinstance(symbols, str) else symbols
+        _set(self, "timestamp", _stamp(timestamp))
+        _set(self, "symbols", tuple(map(_symbol, names)))
+        _set(self, "previous", None if previous is None else _stamp(previous))
+
+    @property
+    def starts_day(self) -> bool:
+        return self.previous is None or self.previous.date() != self.timestamp.date()
+
+    @property
+    def starts_week(self) -> bool:
+        before, now = self.previous, self.timestamp
+        return before is None or before.isocalendar()[:2] != now.isocalendar()[:2]
+
+    @property
+    def starts_month(self) -> bool:
+        before, now = self.previous, self.timestamp
+        return before is None or (before.year, before.month) != (now.year, now.month)
+
+
+def market_events(data: MarketData, first: int) -> Iterator[MarketEvent]:
+    """Skips validation, which for loaded bars would cost more than the rest of an idle step."""
+    previous = data.index[first - 1] if first else None
+    for timestamp, symbols in zip(data.index[first:], data.roster[first:], strict=True):
+        event = object.__new__(MarketEvent)
+        _set(event, "__dict__", {"timestamp": timestamp, "symbols": symbols, "previous": previous})
+        yield event
+        previous = timestamp
+
+
+@dataclass(frozen=True, init=False)
+class OrderEvent:
+    """Buy or sell `quantity` units (never a share of equity) at the symbol's next open."""
+
+    timestamp: pd.Timestamp
+    symbol: str
+    side: Side
+    quantity: Decimal
+
+    def __init__(self, timestamp: TimeLike, symbol: str, side: Side | str, quantity: Exact) -> None:
+        self.__dict__.update(
+            timestamp=_stamp(timestamp),
+            symbol=_symbol(symbol),
+            side=_side(side),
+            quantity=_quantity(quantity),
+        )
+
+    def __str__(self) -> str:
+        return f"{self.side} {self.quantity} {self.symbol}"
+
+
+@dataclass(frozen=True, init=False)
+class TargetEvent:
+    """Hold these fractions of equity from the next open. Symbols left out go to zero."""
+
+    timestamp: pd.Timestamp
+    weights: Mapping[str, Decimal]
+
+    def __init__(
+        self, timestamp: TimeLike, weights: "Mapping[str, Number] | pd.Series[Any]"
+    ) -> None:
+        if not isinstance(weights, Mapping | pd.Series):
+            raise UsageTypeError(f'weights must be like {{"AAA": 0.5}}, not {weights!r}.')
+        exact = {_symbol(s): to_number(w, f"The weight of {s}") for s, w in weights.items()}
+        self.__dict__.update(timestamp=_stamp(timestamp), weights=MappingProxyType(exact))
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return TargetEvent, (self.timestamp, dict(self.weights))
+
+    def __hash__(self) -> int:
+        return hash((self.timestamp, frozenset(self.weights.items())))
+
+    def __str__(self) -> str:
+        held = ", ".join(f"{symbol} {weight}" for symbol, weight in self.weights.items() if weight)
+        return f"target {held or 'all cash'}"
+
+
+@dataclass(frozen=True, init=False)
+class FillEvent:
+    """An order traded. `slippage` is the money lost to it, already inside `fill_price`."""
+
+    timestamp: pd.Timestamp
+    symbol: str
+    side: Side
+    quantity: Decimal
+    fill_price: Decimal
+    commission: Decimal
+    slippage: Decimal
+    order_id: int | None
+
+    def __init__(
+        self,
+        timestamp: TimeLike,
+        symbol: str,
+        side: Side | str,
+        quantity: Exact,
+        fill_price: Number,
+        commission: Exact,
+        slippage: Exact = ZERO,
+        order_id: int | None = None,
+    ) -> None:
+        self.__dict__.update(
+            timestamp=_stamp(timestamp),
+            symbol=_symbol(symbol),
+            side=_side(side),
+            quantity=_quantity(quantity),
+            fill_price=positive(to_number(fill_price, "fill_price"), "fill_price"),
+            commission=not_negative(to_exact(commission, "commission"), "commission"),
+            slippage=not_negative(to_exact(slippage, "slippage"), "slippage"),
+            order_id=order_id,
+        )
+
+
+Instruction: TypeAlias = OrderEvent | TargetEvent
+Event: TypeAlias = FillEvent | MarketEvent | Instruction
+
+_FILLS, _MARKET, _ORDERS = range(3)
+_RANKS: dict[type, int] = {FillEvent: _FILLS, MarketEvent: _MARKET}
+
+
+class EventQueue:
+    """Events by time. At one time: fills, the market event, then orders, first in first out.
+
+    `market` is a stream that is already in order. It is merged with the heap as it is read,
+    so a bar on which nothing else happens costs no heap operation.
+    """
+
+    def __init__(self, market: Iterable[MarketEvent] = ()) -> None:
+        self._market: Iterator[MarketEvent] = iter(market)
+        self.next_market = next(self._market, None)
+        self._heap: list[tuple[int, int, int, Event]] = []
+        self._arrivals = itertools.count()
+        self._latest: Event | None = None
+
+    def push(self, event: Event) -> None:
+        if self._latest is not None and event.timestamp.value < self._latest.timestamp.value:
+            raise ClockError(
+                f"An event dated {spell_time(event.timestamp)} cannot follow one dated "
+                f"{spell_time(self._latest.timestamp)}. Time only moves forward."
+            )
+        rank = _RANKS.get(type(event), _ORDERS)
+        heapq.heappush(self._heap, (event.timestamp.value, rank, next(self._arrivals), event))
+
+    def pop(self) -> Event:
+        market, heap = self.next_market, self._heap
+        event: Event
+        if heap and (market is None or heap[0][:2] < (market.timestamp.value, _MARKET)):
+            event = heapq.heappop(heap)[-1]
+        elif market is not None:
+            event, self.next_market = market, next(self._market, None)
+        else:
+            raise IndexError("The event queue is empty.")
+        self._latest = event
+        return event
+
+    def __bool__(self) -> bool:
+        return bool(self._heap or self.next_market)

@@ -1,0 +1,17 @@
+"""How orders become fills, and what that costs."""
+
+from backtester.execution.costs import CostModelError
+from backtester.execution.fees import BpsCommission, FeeModel, FlatCommission, PerShareCommission
+from backtester.execution.orders import OrderState
+from backtester.execution.slippage import FixedBpsSlippage, SlippageModel
+
+__all__ = [
+    "BpsCommission",
+    "CostModelError",
+    "FeeModel",
+    "FixedBpsSlippage",
+    "FlatCommission",
+    "OrderState",
+    "PerShareCommission",
+    "SlippageModel",
+]

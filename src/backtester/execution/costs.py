@@ -1,0 +1,68 @@
+"""Ask the cost models, and refuse answers that favour the trader."""
+
+from dataclasses import dataclass
+from decimal import Decimal
+from typing import NamedTuple
+
+from backtester.errors import UsageError
+from backtester.events import Side
+from backtester.execution.fees import FeeModel
+from backtester.execution.slippage import SlippageModel
+from backtester.money import (
+    BASIS_POINT,
+    COST_ROUNDING,
+    EXACT,
+    WIDE,
+    exact,
+    to_exact,
+    to_number,
+    under,
+)
+from backtester.times import DAY
+
+
+class CostModelError(UsageError):
+    """A fee or slippage model failed, or gave an answer that no market would."""
+
+
+class Quote(NamedTuple):
+    fill_price: Decimal
+    commission: Decimal
+    slippage: Decimal
+
+    @property
+    def cost(self) -> Decimal:
+        return EXACT.add(self.commission, self.slippage)
+
+
+@dataclass(frozen=True)
+class Costs:
+    fees: FeeModel
+    slippage: SlippageModel
+
+    @under(WIDE)
+    def quote(self, side: Side, quantity: Decimal, price: Decimal, volume: Decimal | None) -> Quote:
+        model: object = self.slippage
+        try:
+            paid = to_number(self.slippage.fill_price(side, quantity, price, volume), "The price")
+            lost = side.signed(EXACT.subtract(paid, price))
+            if lost < 0 or paid <= 0:
+                raise ValueError(
+                    f"It filled at {paid}. Slippage must move the price against the trader, "
+                    "and leave it above zero."
+                )
+            model = self.fees
+            fee = to_exact(self.fees.commission(side, quantity, paid, volume), "The fee")
+            if fee < 0:
+                raise ValueError(f"It charged {fee}. A fee cannot be negative.")
+        except Exception as error:
+            raise CostModelError(
+                f"{type(model).__name__} cannot price '{side} {quantity} at {price}'. {error}"
+            ) from error
+        return Quote(paid, fee, EXACT.multiply(lost.copy_abs(), quantity))
+
+
+@exact
+def borrow_fee(short_value: Decimal, yearly_bps: Decimal, nanos: int) -> Decimal:
+    """Calendar time over a 365-day year, rounded up to 12 significant digits."""
+    return COST_ROUNDING.divide(short_value * yearly_bps * BASIS_POINT * nanos, 365 * DAY)

@@ -1,0 +1,146 @@
+"""Turn target weights into quantities that the account can pay for."""
+
+from collections.abc import Callable, Collection, Mapping
+from dataclasses import dataclass
+from decimal import Decimal
+from typing import NamedTuple
+
+from backtester.events import Side
+from backtester.execution.funding import exposure
+from backtester.money import ONE, ROUND_DOWN, ZERO, exact
+from backtester.risk import Shorting
+
+SECANT_STEPS = 8
+
+
+class Leg(NamedTuple):
+    symbol: str
+    side: Side
+    quantity: Decimal
+
+
+class Plan(NamedTuple):
+    legs: list[Leg]  # sells first
+    underfunded: frozenset[str]  # increases that got less than their weight
+
+
+class _Increase(NamedTuple):
+    symbol: str
+    side: Side
+    closing: Decimal  # of an opposite position, in the same fill
+    budget: Decimal
+
+
+@dataclass(frozen=True)
+class Sizer:
+    """Reductions come first. Each increase then pays its costs out of its own weight."""
+
+    price: Callable[[str], Decimal]
+    cost: Callable[[Leg], Decimal]  # commission plus slippage
+    lot: Decimal
+    shorting: Shorting | None
+
+    @exact
+    def plan(
+        self,
+        weights: Mapping[str, Decimal],
+        symbols: Collection[str],
+        cash: Decimal,
+        held: Mapping[str, Decimal],
+    ) -> Plan:
+        """Only `symbols` trade. Other holdings stay, and count against the room."""
+        long, short = exposure(held, self.price)
+        equity = max(cash + long - short, ZERO)
+        kept = dict(held)
+        reductions, increases = [], []
+        for symbol in sorted(symbols):
+            weight, position = weights.get(symbol, ZERO), held.get(symbol, ZERO)
+            goal, price = abs(weight) * equity, self.price(symbol)
+            side = Side.BUY if weight > 0 else Side.SELL
+            if weight * position < 0:
+                increases.append(_Increase(symbol, side, abs(kept.pop(symbol)), goal))
+            elif (budget := goal - abs(position) * price) > 0:
+                increases.append(_Increase(symbol, side, ZERO, budget))
+            elif excess := abs(position) - goal // (price * self.lot) * self.lot:
+                reductions.append(Leg(symbol, Side.SELL if position > 0 else Side.BUY, excess))
+
+        legs = []
+        for leg in sorted(reductions, key=_sells_first):
+            cost = self.cost(leg)
+            proceeds = -leg.side.signed(leg.quantity) * self.price(leg.symbol) - cost
+            if leg.side is Side.SELL and proceeds < min(-cash, ZERO):
+                continue  # its fee is more than it raises and the account has
+            legs.append(leg)
+            cash, equity = cash + proceeds, equity - cost
+            kept[leg.symbol] += leg.side.signed(leg.quantity)
+
+        leverage = max(ONE, sum(map(abs, weights.values()), ZERO))
+        opened, underfunded = self._increase(increases, equity, kept, leverage)
+        return Plan(sorted(legs + opened, key=_sells_first), underfunded)
+
+    def _increase(
+        self,
+        increases: list[_Increase],
+        equity: Decimal,
+        kept: Mapping[str, Decimal],
+        leverage: Decimal,
+    ) -> tuple[list[Leg], frozenset[str]]:
+        long, short = exposure(kept, self.price)
+        limit = min(leverage, self.shorting.gross_limit) if self.shorting else ONE
+        funded = _within(increases, limit * equity - long - short)
+        legs = [self._size(i, leverage) for i in funded if i.side is Side.SELL]
+        # Longs are paid for in cash, which the costs of the shorts have drawn on.
+        equity -= sum((self.cost(leg) for leg in legs if leg.quantity), ZERO)
+        buys = _within([i for i in funded if i.side is Side.BUY], equity - long)
+        legs += [self._size(increase, leverage) for increase in buys]
+        cut = {increase.symbol for increase in set(funded + buys) - set(increases)}
+        return [leg for leg in legs if leg.quantity], frozenset(cut)
+
+    def _size(self, increase: _Increase, leverage: Decimal) -> Leg:
+        """A unit of cost lowers equity by one, and so the exposure allowed by `leverage`."""
+        symbol, side, closing, budget = increase
+        lot_value = self.lot * self.price(symbol)
+
+        def leg(lots: int) -> Leg:
+            return Leg(symbol, side, closing + lots * self.lot)
+
+        def needed(lots: int) -> Decimal:
+            return lots * lot_value + leverage * self.cost(leg(lots))
+
+        return leg(_most_affordable(needed, budget, int(budget // lot_value)))
+
+
+def _sells_first(leg: Leg) -> bool:
+    return leg.side is Side.BUY
+
+
+def _within(increases: list[_Increase], room: Decimal) -> list[_Increase]:
+    """Shrink the budgets in proportion until together they fit."""
+    wanted = sum((increase.budget for increase in increases), ZERO)
+    if wanted <= max(room, ZERO):
+        return increases
+    share = ROUND_DOWN.divide(max(room, ZERO), wanted)
+    return [increase._replace(budget=increase.budget * share) for increase in increases]
+
+
+def _most_affordable(needed: Callable[[int], Decimal], budget: Decimal, ceiling: int) -> int:
+    """The most lots, up to `ceiling`, whose rising `needed` is within the budget.
+
+    Costs are nearly linear, so the secant finds it in about four quotes. Bisection backs it up.
+    """
+    fits, too_many = 0, ceiling + 1
+    last, last_need, guess = 0, ZERO, ceiling
+    steps = 0
+    while too_many - fits > 1:
+        need = needed(guess)
+        if need <= budget:
+            fits = guess
+        else:
+            too_many = guess
+        steps += 1
+        if steps < SECANT_STEPS and need != last_need:
+            following = guess + int((budget - need) * (guess - last) // (need - last_need))
+        else:
+            following = (fits + too_many) // 2
+        last, last_need, guess = guess, need, min(max(following, fits + 1), too_many - 1)
+    return fits

@@ -1,0 +1,39 @@
+"""Slippage models."""
+
+from dataclasses import dataclass
+from decimal import Decimal
+from typing import Protocol, runtime_checkable
+
+from backtester.errors import UsageError
+from backtester.events import Side
+from backtester.money import BASIS_POINT, EXACT, Number, not_negative, to_number
+
+
+@runtime_checkable
+class SlippageModel(Protocol):
+    def fill_price(
+        self, side: Side, quantity: Decimal, price: Decimal, volume: Decimal | None
+    ) -> Decimal:
+        """The price obtained: no lower than `price` for a buy, no higher for a sale."""
+        ...
+
+
+def _moved_against(side: Side, price: Decimal, fraction: Decimal) -> Decimal:
+    return EXACT.fma(price, side.signed(fraction), price)
+
+
+@dataclass(frozen=True, init=False)
+class FixedBpsSlippage:
+    """Buys pay price x (1 + bps / 10,000); sales get price x (1 - bps / 10,000)."""
+
+    bps: Decimal
+
+    def __init__(self, bps: Number) -> None:
+        self.__dict__.update(bps=not_negative(to_number(bps, "bps"), "bps"))
+        if self.bps >= 10_000:
+            raise UsageError(f"bps must be under 10,000, which is the whole price, not {bps}.")
+
+    def fill_price(
+        self, side: Side, quantity: Decimal, price: Decimal, volume: Decimal | None
+    ) -> Decimal:
+        return _moved_against(side, price, EXACT.multiply(self.bps, BASIS_POINT))

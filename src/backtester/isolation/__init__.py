@@ -1,0 +1,1 @@
+"""What both packages need around user code."""

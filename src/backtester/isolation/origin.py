@@ -1,0 +1,50 @@
+"""Tell the user's own code from Python's, installed packages' and ours."""
+
+import functools
+import site
+import sys
+import sysconfig
+from pathlib import Path
+from types import ModuleType
+
+OUR_PACKAGES = ("backtester", "verify")
+
+
+@functools.cache
+def _library_folders() -> tuple[Path, ...]:
+    paths = sysconfig.get_paths()
+    source = Path(__file__).parents[2]
+    folders = [
+        *(paths[name] for name in ("stdlib", "platstdlib", "purelib", "platlib")),
+        *(folder for folder in site.getsitepackages() if Path(folder) != Path(sys.prefix)),
+        site.getusersitepackages(),
+        *(str(source / package) for package in OUR_PACKAGES),
+    ]
+    return tuple(Path(folder).resolve() for folder in folders)
+
+
+@functools.cache
+def is_user_file(filename: str) -> bool:
+    """True for a notebook cell too."""
+    if filename.startswith("<"):
+        return not filename.startswith("<frozen")
+    path = Path(filename).resolve()
+    installed = "site-packages" in path.parts or "dist-packages" in path.parts
+    return not installed and not any(map(path.is_relative_to, _library_folders()))
+
+
+def is_user_module(module: ModuleType | None) -> bool:
+    """An unimportable module (None) can only have come from the user."""
+    if module is None or module.__name__ == "__main__":
+        return True
+    namespace = vars(module)
+    if filename := namespace.get("__file__"):
+        return str(filename).endswith(".py") and is_user_file(filename)
+    if folders := list(namespace.get("__path__") or ()):
+        return is_user_file(folders[0])
+    return False
+
+
+def is_user_defined(thing: object) -> bool:
+    """For a function or a class."""
+    return is_user_module(sys.modules.get(getattr(thing, "__module__", None) or ""))

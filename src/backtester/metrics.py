@@ -1,0 +1,122 @@
+"""Performance figures. docs/metrics.md gives each formula."""
+
+import math
+from dataclasses import dataclass
+from decimal import Decimal
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from backtester.data.sheet import Floats
+from backtester.money import ZERO, exact
+from backtester.portfolio import Portfolio
+from backtester.times import DAY, to_nanos
+
+YEAR = 365.25 * DAY
+# Returns whose spread is below this are a constant plus float rounding.
+FLAT = 1e-14
+
+
+@dataclass(frozen=True)
+class Metrics:
+    """Ratios are floats, NaN where undefined. Money is Decimal."""
+
+    total_return: float
+    cagr: float
+    volatility: float
+    sharpe: float
+    max_drawdown: float
+    max_drawdown_duration: pd.Timedelta
+    trade_count: int
+    total_costs: Decimal
+    commission: Decimal
+    slippage: Decimal
+    borrow: Decimal
+    periods_per_year: float
+
+
+@exact
+def measure(equity: "pd.Series[Any]", portfolio: Portfolio, risk_free: float) -> Metrics:
+    """The first point of `equity` is the starting cash, as nothing fills on the first bar."""
+    index, values = pd.DatetimeIndex(equity.index), equity.to_numpy()
+    per_year = periods_per_year(index)
+    returns = excess_returns(values, risk_free, per_year)
+    spread = float(returns.std(ddof=1)) if len(returns) > 1 else math.nan
+    fills = [trade.fill for trade in portfolio.trade_log]
+    commission = sum((fill.commission for fill in fills), ZERO)
+    slippage = sum((fill.slippage for fill in fills), ZERO)
+    growth = float(values[-1] / values[0])
+    return Metrics(
+        total_return=growth - 1,
+        cagr=cagr(growth, index[0], index[-1]),
+        volatility=spread * math.sqrt(per_year),
+        sharpe=float(returns.mean()) / spread * math.sqrt(per_year) if spread > FLAT else math.nan,
+        max_drawdown=float(drawdowns(values).max()),
+        max_drawdown_duration=longest_drawdown(values, index),
+        trade_count=len(fills),
+        total_costs=commission + slippage + portfolio.borrow_paid,
+        commission=commission,
+        slippage=slippage,
+        borrow=portfolio.borrow_paid,
+        periods_per_year=per_year,
+    )
+
+
+def excess_returns(equity: Floats, risk_free: float, per_year: float) -> Floats:
+    rate = (1 + risk_free) ** (1 / per_year) - 1 if risk_free else 0.0
+    return np.asarray(equity[1:] / equity[:-1] - 1 - rate)
+
+
+def cagr(growth: float, start: pd.Timestamp, end: pd.Timestamp) -> float:
+    years = calendar_years(start, end)
+    if years == 0:
+        return math.nan
+    try:
+        return math.pow(max(growth, 0), 1 / years) - 1
+    except OverflowError:
+        return math.inf
+
+
+def calendar_years(start: pd.Timestamp, end: pd.Timestamp) -> float:
+    """Anniversaries passed, plus the share of the year in progress: leap or not, a year is 1."""
+    start, end = (stamp.tz_convert(None) if stamp.tz else stamp for stamp in (start, end))
+    whole = end.year - start.year
+    whole -= start + pd.DateOffset(years=whole) > end
+    last, following = (start + pd.DateOffset(years=years) for years in (whole, whole + 1))
+    return whole + (end - last) / (following - last)
+
+
+def drawdowns(equity: Floats) -> Floats:
+    return np.asarray(1 - equity / np.maximum.accumulate(equity))
+
+
+def longest_drawdown(equity: Floats, index: pd.DatetimeIndex) -> pd.Timedelta:
+    """From a peak until equity is back at it, or until the last bar if it never is."""
+    times, under = to_nanos(index), drawdowns(equity) > 0
+    peaks = np.maximum.accumulate(np.where(under, times[0], times))
+    spans = (times[1:] - peaks[:-1])[under[1:] | under[:-1]]
+    return pd.Timedelta(int(spans.max(initial=0)))
+
+
+def periods_per_year(index: pd.DatetimeIndex) -> float:
+    """The conventional count where the bars bear it out or are too few to say, else as counted."""
+    if len(index) < 2:
+        return math.nan
+    times = to_nanos(index)
+    steps, span = np.diff(times), int(times[-1] - times[0])
+    counted, step = len(steps) * YEAR / span, float(np.median(steps))
+    if step >= 5 * DAY:
+        usual = [52, 12, 4, 1]
+        conventional = min(usual, key=lambda count: abs(math.log(count * step / YEAR)))
+    else:
+        days = to_nanos(index.tz_localize(None)) // DAY
+        trades_weekends = {5, 6} <= set(np.unique((days + 3) % 7).tolist())
+        overnight = steps[np.diff(days) > 0]
+        if step < DAY and (overnight == step).any():
+            bars_a_day = DAY / step
+        else:
+            bars_a_day = float(np.median(np.unique(days, return_counts=True)[1]))
+        conventional = round((365 if trades_weekends else 252) * bars_a_day)
+    too_few = span < 90 * DAY and step < 5 * DAY
+    return float(conventional) if too_few or abs(counted / conventional - 1) < 0.05 else counted

@@ -1,0 +1,144 @@
+"""What a finished run leaves behind."""
+
+from copy import deepcopy
+from dataclasses import dataclass, replace
+from functools import cached_property, partial
+from typing import TYPE_CHECKING, Any
+
+import pandas as pd
+
+from backtester import display, records
+from backtester.data import MarketData
+from backtester.isolation.snapshot import Snapshot
+from backtester.metrics import Metrics, measure
+from backtester.settings import Settings
+from backtester.simulation import Simulation
+from backtester.strategies import BuyAndHold, Signal
+from backtester.strategies.prepare import sees_whole_table
+from backtester.strategy import Strategy
+from backtester.times import spell_time
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
+
+@dataclass(frozen=True)
+class Inputs:
+    """What a run was given, as it stood before the first bar."""
+
+    data: MarketData
+    name: str
+    strategy: Snapshot[Strategy]
+    settings: Settings
+
+    @classmethod
+    def of(cls, data: MarketData, strategy: Strategy, settings: Settings) -> "Inputs":
+        return cls(data, name_of(strategy), Snapshot.take(strategy), unused(settings))
+
+
+def name_of(code: object) -> str:
+    inner = code.function if isinstance(code, Signal) else code
+    inner = inner.func if isinstance(inner, partial) else inner
+    return str(getattr(inner, "__name__", type(inner).__name__))
+
+
+def unused(settings: Settings) -> Settings:
+    """Cost models may keep state, so each run gets its own where they can be copied."""
+    try:
+        fees, slippage = deepcopy((settings.fees, settings.slippage))
+    except Exception:
+        return settings
+    return replace(settings, fees=fees, slippage=slippage)
+
+
+class Performance:
+    """The books of one run, and the figures drawn from them when first asked for."""
+
+    def __init__(self, run: Simulation) -> None:
+        self.portfolio = run.portfolio
+        self.book = run.book
+        self._risk_free = run.settings.risk_free
+
+    @cached_property
+    def metrics(self) -> Metrics:
+        return measure(self.equity, self.portfolio, self._risk_free)
+
+    @property
+    def equity(self) -> "pd.Series[Any]":
+        """Equity at each close."""
+        return self._equity.copy()
+
+    @cached_property
+    def _equity(self) -> "pd.Series[Any]":
+        return self.portfolio.equity_curve.to_series()
+
+    @property
+    def trades(self) -> pd.DataFrame:
+        """One row per fill."""
+        return records.trades_table(self.portfolio.trade_log)
+
+    @property
+    def round_trips(self) -> pd.DataFrame:
+        """One row per closed position, with its profit after slippage and all commissions."""
+        return records.round_trips_table(self.portfolio.trade_log)
+
+    @property
+    def orders(self) -> pd.DataFrame:
+        """One row per order or target, with the state it ended in and why."""
+        return records.orders_table(self.book.all)
+
+
+class Result(Performance):
+    """A finished run, beside buy-and-hold on the same bars at the same costs."""
+
+    def __init__(self, run: Simulation, inputs: Inputs) -> None:
+        super().__init__(run)
+        self.inputs = inputs
+        self.ruined = run.ruined
+        self.unverified = sees_whole_table(run.strategy)
+        self.scaled_from = run.strategy.scaled_from if isinstance(run.strategy, Signal) else None
+        self.settings = run.settings  # as a signal completed them
+
+    @cached_property
+    def baseline(self) -> Performance:
+        given = unused(self.inputs.settings)
+        settings = replace(given, fractional=self.settings.fractional, shorting=None)
+        holder = BuyAndHold(settings.baseline)
+        return Performance(Simulation(self.inputs.data, holder, settings).run())
+
+    @property
+    def assumptions(self) -> list[str]:
+        """What the engine decided or ran into, that the figures do not show."""
+        notes = []
+        if self.settings.shorting and not self.inputs.settings.shorting:
+            notes.append(
+                "The signal has negative weights, so shorting is on at a borrow fee of "
+                f"{self.settings.shorting.borrow_bps} bps a year. Pass shorting= to state your own."
+            )
+        if self.scaled_from:
+            notes.append(f"Weights with a gross of {self.scaled_from:.4g} were scaled down.")
+        if self.ruined:
+            when = spell_time(self.portfolio.equity_curve[-1].timestamp)
+            notes.append(f"Ruin: equity was gone on {when}, and the run ended there.")
+        return notes
+
+    @property
+    def notes(self) -> tuple[str, ...]:
+        """What to know before trusting the figures."""
+        notes = self.assumptions
+        if self.unverified:
+            notes.append(
+                "The strategy saw the whole table before the first bar, so this run is "
+                "unverified for look-ahead until verify_run or `probation verify` probes it."
+            )
+        return tuple(notes)
+
+    def plot(self) -> "Figure":
+        """Equity beside the baseline, above the drawdown."""
+        return display.plot(self.equity, self.baseline.equity)
+
+    def __repr__(self) -> str:
+        return display.as_text(self.metrics, self.baseline.metrics, self.notes)
+
+    def _repr_html_(self) -> str:
+        return display.as_html(self.metrics, self.baseline.metrics, self.notes)

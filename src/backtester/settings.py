@@ -1,0 +1,126 @@
+"""A run's arguments, checked once."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from decimal import Decimal
+from typing import Literal, TypedDict
+
+import pandas as pd
+
+from backtester.data import MarketData
+from backtester.errors import UsageError, UsageTypeError
+from backtester.execution.fees import FeeModel
+from backtester.execution.slippage import SlippageModel
+from backtester.money import (
+    ONE,
+    WEIGHT_NOISE,
+    Exact,
+    Number,
+    exact,
+    positive,
+    to_count,
+    to_exact,
+    to_number,
+)
+from backtester.risk import Shorting
+from backtester.times import DAY, TimeLike, in_zone, nanos_of, spell_time, to_timestamp
+
+
+class Options(TypedDict, total=False):
+    """What the Engine and the verifier take besides cash and costs. See docs/engine.md."""
+
+    shorting: Shorting | None
+    fractional: bool | None
+    baseline: str | Mapping[str, Number] | None
+    risk_free: float
+    start: TimeLike | None
+    end: TimeLike | None
+    warmup: int
+    on_reject: Literal["raise", "record"]
+
+
+@dataclass(frozen=True)
+class Settings:
+    initial_cash: Decimal
+    fees: FeeModel
+    slippage: SlippageModel
+    shorting: Shorting | None
+    fractional: bool | None  # None: only for signals
+    baseline: Mapping[str, Decimal] | None
+    risk_free: float
+    start: pd.Timestamp | None
+    end: pd.Timestamp | None
+    warmup: int
+    on_reject: str
+
+    @classmethod
+    def checked(
+        cls, initial_cash: Exact, fees: FeeModel, slippage: SlippageModel, options: Options
+    ) -> "Settings":
+        if unknown := options.keys() - Options.__annotations__.keys():
+            known = ", ".join(Options.__annotations__)
+            raise UsageTypeError(f"Unknown option {min(unknown)!r}. The options are {known}.")
+        _require(fees, FeeModel, "fees", "BpsCommission(1)")
+        _require(slippage, SlippageModel, "slippage", "FixedBpsSlippage(5)")
+        if (shorting := options.get("shorting")) is not None:
+            _require(shorting, Shorting, "shorting", "Shorting(borrow_bps=100, gross_limit=1)")
+        if (on_reject := options.get("on_reject", "raise")) not in ("raise", "record"):
+            raise UsageError(f'on_reject must be "raise" or "record", not {on_reject!r}.')
+        risk_free = float(to_number(options.get("risk_free", 0), "risk_free"))
+        if not -1 < risk_free < 1:
+            raise UsageError(f"risk_free is a yearly fraction (0.04 for 4%), not {risk_free}.")
+        start, end = options.get("start"), options.get("end")
+        return cls(
+            initial_cash=positive(to_exact(initial_cash, "initial_cash"), "initial_cash"),
+            fees=fees,
+            slippage=slippage,
+            shorting=shorting,
+            fractional=options.get("fractional"),
+            baseline=_baseline_weights(options.get("baseline")),
+            risk_free=risk_free,
+            start=None if start is None else to_timestamp(start, "start"),
+            end=None if end is None else to_timestamp(end, "end"),
+            warmup=to_count(options.get("warmup", 0), "warmup"),
+            on_reject=on_reject,
+        )
+
+    def cut(self, data: MarketData) -> MarketData:
+        """The bars up to `end`, once it is clear that the run has something to trade."""
+        if self.end is not None:
+            end = in_zone(self.end, data.zone)
+            # A bare date takes in the whole of that day.
+            last = nanos_of(end) + (DAY - 1 if end == end.normalize() else 0)
+            if last < data.timeline[0]:
+                raise UsageError(f"end={spell_time(end)} is before the first bar of {data}.")
+            data = data.until(min(last, int(data.timeline[-1])))
+        if self.first_bar(data) >= len(data.timeline):
+            raise UsageError(f"start and warmup leave no bar to trade in {data}.")
+        if unknown := set(self.baseline or ()) - set(data.symbols):
+            raise UsageError(f"baseline names {min(unknown)!r}, which is not in {data}.")
+        return data
+
+    def first_bar(self, data: MarketData) -> int:
+        """The position of the first bar that is traded and scored."""
+        if self.start is None:
+            return self.warmup
+        start = nanos_of(in_zone(self.start, data.zone))
+        return max(self.warmup, int(data.timeline.searchsorted(start)))
+
+
+def _require(value: object, kind: type, name: str, example: str) -> None:
+    if isinstance(value, type) or not isinstance(value, kind):
+        raise UsageTypeError(f"{name} must be a {kind.__name__} such as {example}, not {value!r}.")
+
+
+@exact
+def _baseline_weights(baseline: object) -> dict[str, Decimal] | None:
+    if baseline is None:
+        return None
+    if isinstance(baseline, str):
+        return {baseline: ONE}
+    if not isinstance(baseline, Mapping | pd.Series) or not len(baseline):
+        raise UsageTypeError(f"baseline must be a symbol or weights by symbol, not {baseline!r}.")
+    weights = {str(s): to_number(w, "A baseline weight") for s, w in baseline.items()}
+    if min(weights.values()) < 0 or sum(weights.values()) > WEIGHT_NOISE:
+        raise UsageError("baseline weights must not be negative, and must sum to 1 or less.")
+    return weights

@@ -1,0 +1,148 @@
+"""Line up whatever a signal returned with the bars."""
+
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from backtester.data.sheet import Floats, Sheet
+from backtester.errors import ProbationError
+from backtester.times import Nanos, to_nanos
+
+NO_TIME = np.iinfo(np.int64).min
+
+
+class SignalError(ProbationError, ValueError):
+    """A signal returned something that cannot be read as weights."""
+
+
+def weights_by_bar(output: object, sheet: Sheet) -> Floats:
+    """Times x symbols. NaN on a bar is flat; NaN where there is no bar means no decision."""
+    if isinstance(output, pd.DataFrame) and _is_lone_column(output, sheet):
+        output = output.iloc[:, 0]
+    if isinstance(output, pd.Series) and _names_symbols(output.index, sheet):
+        level = _symbol_level(output.index, sheet)
+        _require_unique(output.index)
+        output = output.unstack(level)
+    weights = np.full((len(sheet.timeline), len(sheet.tracks)), np.nan)
+    ticks = [sheet.timeline.searchsorted(track.times) for track in sheet.tracks.values()]
+    if isinstance(output, pd.DataFrame):
+        _fill_from_wide(weights, output, sheet)
+    else:
+        by_row = _by_row(output, sheet)
+        for column, track in enumerate(sheet.tracks.values()):
+            weights[ticks[column], column] = by_row[track.rows]
+    if np.isinf(weights).any():
+        raise SignalError("The signal returned an infinite weight. Look for a division by zero.")
+    for column, bars in enumerate(ticks):
+        weights[bars, column] = np.nan_to_num(weights[bars, column])
+        weights[: bars[0], column] = np.nan  # nothing can be held before it lists
+    return weights
+
+
+def _is_lone_column(output: pd.DataFrame, sheet: Sheet) -> bool:
+    if output.shape[1] != 1:
+        return False
+    return len(sheet.tracks) == 1 or str(output.columns[0]) not in sheet.tracks
+
+
+def _names_symbols(index: "pd.Index[Any]", sheet: Sheet) -> bool:
+    return index.nlevels == 2 and _symbol_level(index, sheet) >= 0
+
+
+def _symbol_level(index: "pd.Index[Any]", sheet: Sheet) -> int:
+    for level in range(index.nlevels):
+        if set(map(str, index.get_level_values(level).unique())) <= sheet.tracks.keys():
+            return level
+    return -1
+
+
+def _fill_from_wide(weights: Floats, output: pd.DataFrame, sheet: Sheet) -> None:
+    columns = {symbol: at for at, symbol in enumerate(sheet.tracks)}
+    names = list(map(str, output.columns))
+    if strangers := [name for name in names if name not in columns]:
+        raise SignalError(
+            f"The signal returned a frame with the column {strangers[0]!r}, which is not a "
+            "symbol. Return one weight per row, or a frame of dates x symbols."
+        )
+    _require_unique(output.columns)
+    rows = _rows_by_time(output.index, sheet.timeline, sheet)
+    weights[:, [columns[name] for name in names]] = _take(_floats(output), rows)
+
+
+def _by_row(output: object, sheet: Sheet) -> Floats:
+    index = sheet.frame.index
+    if len(sheet.tracks) > 1 and len(index) < sum(len(t.rows) for t in sheet.tracks.values()):
+        raise SignalError("Each row holds several symbols, so return a frame of dates x symbols.")
+    values = _floats(output)
+    if isinstance(output, pd.Series) and not output.index.equals(index):
+        labels = output.index
+        if index.is_unique and labels.nlevels == index.nlevels and _within(labels, index):
+            _require_unique(labels)
+            return _take(values, labels.get_indexer(index))
+        if labels.nlevels > 1 and _within(labels.get_level_values(-1), index):
+            # groupby().apply() and .rolling() put their keys in front of the rows' own labels.
+            return _by_row(output.set_axis(labels.get_level_values(-1)), sheet)
+        if not labels.equals(pd.RangeIndex(len(index))):
+            if len(sheet.tracks) > 1:
+                raise SignalError(
+                    "The signal's index does not say which symbol each weight is for. "
+                    "Keep the table's index, or return a frame of dates x symbols."
+                )
+            return _take(values, _rows_by_time(labels, sheet.times, sheet))
+    if values.shape not in ((len(index),), (len(index), 1)):
+        got = f"shape {values.shape}" if values.ndim else repr(output)
+        raise SignalError(
+            f"The signal must return one weight for each of the {len(index):,} rows, not {got}."
+        )
+    return values.ravel()
+
+
+def _within(labels: "pd.Index[Any]", index: "pd.Index[Any]") -> bool:
+    comparable = isinstance(labels, pd.DatetimeIndex) == isinstance(index, pd.DatetimeIndex)
+    return comparable and bool(labels.isin(index).all())
+
+
+def _rows_by_time(labels: "pd.Index[Any]", wanted: Nanos, sheet: Sheet) -> Any:
+    """For each wanted time, the position of its label, or -1."""
+    _require_unique(labels)
+    if isinstance(labels, pd.DatetimeIndex):
+        if labels.tz is None or sheet.zone is None:
+            labels = labels.tz_localize(sheet.zone, ambiguous="NaT", nonexistent="NaT")
+        times = to_nanos(labels)
+    else:
+        spellings = sheet.labels if _within(labels, sheet.labels) else sheet.frame.index
+        first = ~spellings.duplicated()
+        found = spellings[first].get_indexer(labels)
+        times = np.where(found >= 0, sheet.times[first][found], NO_TIME)
+    known = np.flatnonzero(np.isin(times, sheet.times))
+    if len(labels) and not len(known):
+        raise SignalError(
+            f"The signal's index ({labels[0]!r}, ...) matches no row or time of the table. "
+            "Keep the table's index, or index the weights by its times."
+        )
+    _require_unique(pd.Index(times[known]))
+    return np.append(known, -1)[pd.Index(times[known]).get_indexer(pd.Index(wanted))]
+
+
+def _require_unique(labels: "pd.Index[Any]") -> None:
+    if not labels.is_unique:
+        repeated = labels[labels.duplicated()][0]
+        raise SignalError(f"The signal gave several weights for {repeated}. Return one.")
+
+
+def _take(values: Floats, rows: Any) -> Floats:
+    """Row -1 picks the NaN that is put at the end."""
+    padded = np.concatenate([values, np.full((1, *values.shape[1:]), np.nan)])
+    return np.asarray(padded[rows])
+
+
+def _floats(output: Any) -> Floats:
+    if output is None:
+        raise SignalError("The signal returned None. Is its `return` missing?")
+    try:
+        if isinstance(output, pd.Series | pd.DataFrame):
+            return output.to_numpy(dtype=float, na_value=np.nan)
+        return np.asarray(output, dtype=float)
+    except (TypeError, ValueError) as error:
+        raise SignalError(f"The signal's weights must be numbers: {error}.") from None

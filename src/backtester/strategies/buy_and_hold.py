@@ -1,0 +1,30 @@
+"""The baseline."""
+
+from collections.abc import Mapping
+
+from backtester.data import DataHandle
+from backtester.events import MarketEvent, TargetEvent
+from backtester.money import ROUND_DOWN, Number
+
+
+class BuyAndHold:
+    """Buy once and hold: one symbol, weights by symbol, or equal parts of all that are listed.
+
+    A named symbol that lists late has its weight kept in cash, and brings one rebalance.
+    """
+
+    def __init__(self, weights: str | Mapping[str, Number] | None = None) -> None:
+        self.weights = {weights: 1} if isinstance(weights, str) else weights
+        self._waiting: set[str] | None = None
+
+    def on_market_event(self, event: MarketEvent, data: DataHandle) -> list[TargetEvent] | None:
+        if self.weights is None:
+            listed = data.panel(1).columns
+            self.weights = dict.fromkeys(listed, ROUND_DOWN.divide(1, len(listed)))
+        if self._waiting is None:
+            self._waiting = set(self.weights)
+        if not self._waiting or not (arrived := set(filter(data.count, self._waiting))):
+            return None
+        self._waiting -= arrived
+        held = {s: weight for s, weight in self.weights.items() if s not in self._waiting}
+        return [TargetEvent(event.timestamp, held)]

@@ -1,0 +1,105 @@
+"""A signal function as an event strategy."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import replace
+from operator import attrgetter
+from typing import Any, Literal, TypeAlias
+
+import numpy as np
+
+from backtester.data import DataHandle, MarketData
+from backtester.data.sheet import Floats
+from backtester.errors import UsageError
+from backtester.events import MarketEvent, TargetEvent
+from backtester.money import WEIGHT_NOISE, to_count
+from backtester.risk import Shorting
+from backtester.settings import Settings
+from backtester.strategies.alignment import weights_by_bar
+
+Rebalance: TypeAlias = Literal["daily", "weekly", "monthly"] | int | None
+
+CALENDARS = {
+    "daily": attrgetter("starts_day"),
+    "weekly": attrgetter("starts_week"),
+    "monthly": attrgetter("starts_month"),
+}
+DEFAULT_SHORTING = Shorting(borrow_bps=100, gross_limit=1)
+
+
+class Signal:
+    """Trades `function(df, **params)`, which gives each row's weight as of its close.
+
+    It places a TargetEvent when a weight changes, and whenever `rebalance` is due: "daily",
+    "weekly", "monthly" or a number of bars.
+    """
+
+    def __init__(
+        self,
+        function: Callable[..., Any],
+        params: Mapping[str, Any] | None = None,
+        *,
+        rebalance: Rebalance = None,
+    ) -> None:
+        if isinstance(rebalance, str) and rebalance not in CALENDARS:
+            raise UsageError(
+                f"rebalance must be {', '.join(CALENDARS)} or a number of bars, not {rebalance!r}."
+            )
+        if not isinstance(rebalance, str | None):
+            rebalance = to_count(rebalance, "rebalance", least=1)
+        self.function, self.params, self.rebalance = function, dict(params or {}), rebalance
+
+    def weights(self, data: MarketData) -> Floats:
+        """Times x symbols, as the function asked for them."""
+        return weights_by_bar(self.function(data.to_frame(), **self.params), data.sheet)
+
+    def begin(self, data: MarketData, settings: Settings) -> Settings:
+        """Compute the weights, and return the settings that they call for."""
+        first = settings.first_bar(data)
+        self.asked = self.weights(data)
+        self.scaled_from: float | None = None  # the first gross weight that was too large
+        self._decided = ~np.isnan(self.asked[first:])
+        self._weights = _carried_forward(self.asked)[first:]
+        self._changed: Any = np.diff(self._weights, axis=0, prepend=0).any(axis=1).tolist()
+        self._symbols, self._bar = data.symbols, -1
+        shorting = settings.shorting or (DEFAULT_SHORTING if (self._weights < 0).any() else None)
+        self._limit = float(shorting.gross_limit) if shorting else 1.0
+        return replace(settings, shorting=shorting, fractional=settings.fractional is not False)
+
+    def on_market_event(self, event: MarketEvent, data: DataHandle) -> list[TargetEvent] | None:
+        self._bar += 1
+        if not self._changed[self._bar] and not (self.rebalance and self._is_due(event)):
+            return None
+        row, decided = self._weights[self._bar], self._decided[self._bar]
+        held, pending = data.account.positions, data.account.open_orders
+        weights = {
+            symbol: float(row[at])
+            for at in np.flatnonzero(row)
+            # A symbol with no bar keeps its last weight only while there is something to keep.
+            if (symbol := self._symbols[at]) in held or decided[at] or _awaits(symbol, pending)
+        }
+        return [TargetEvent(event.timestamp, self._within_limit(weights))]
+
+    def _is_due(self, event: MarketEvent) -> bool:
+        if isinstance(self.rebalance, int):
+            return self._bar % self.rebalance == 0
+        return bool(CALENDARS[str(self.rebalance)](event))
+
+    def _within_limit(self, weights: dict[str, float]) -> dict[str, float]:
+        gross = sum(map(abs, weights.values()))
+        long = sum(weight for weight in weights.values() if weight > 0)
+        excess = max(gross / self._limit, long)
+        if excess <= 1:
+            return weights
+        if excess > float(WEIGHT_NOISE):
+            self.scaled_from = self.scaled_from or gross
+        return {symbol: weight / excess for symbol, weight in weights.items()}
+
+
+def _awaits(symbol: str, pending: tuple[object, ...]) -> bool:
+    return any(isinstance(order, TargetEvent) and symbol in order.weights for order in pending)
+
+
+def _carried_forward(weights: Floats) -> Floats:
+    rows = np.where(np.isnan(weights), 0, np.arange(len(weights))[:, None])
+    latest = np.take_along_axis(weights, np.maximum.accumulate(rows, axis=0), axis=0)
+    return np.nan_to_num(latest)

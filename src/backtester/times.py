@@ -1,0 +1,59 @@
+"""Times as the engine keeps them (integer nanoseconds) and as people write them."""
+
+from datetime import date, tzinfo
+from typing import TypeAlias
+
+import numpy as np
+import pandas as pd
+from numpy.typing import NDArray
+
+from backtester.errors import UsageError
+
+TimeLike: TypeAlias = pd.Timestamp | date | str | np.datetime64
+Nanos: TypeAlias = NDArray[np.int64]
+
+DAY = 86_400 * 10**9
+
+
+def to_timestamp(value: object, name: str) -> pd.Timestamp:
+    if isinstance(value, date | str | np.datetime64):
+        try:
+            stamp = pd.Timestamp(value)
+        except ValueError:
+            pass
+        else:
+            if not pd.isna(stamp):
+                return stamp
+    raise UsageError(f'{name} must be a date or a time such as "2024-01-31", not {value!r}.')
+
+
+def in_zone(stamp: pd.Timestamp, zone: tzinfo | None) -> pd.Timestamp:
+    """Make `stamp` comparable with bars in `zone`. Where either has no zone, wall time counts."""
+    if zone is None or stamp.tz is None:
+        return stamp.tz_localize(zone, ambiguous=True, nonexistent="shift_forward")
+    return stamp.tz_convert(zone)
+
+
+def nanos_of(stamp: pd.Timestamp) -> int:
+    """Times beyond the reach of nanoseconds sort before or after every bar."""
+    try:
+        return stamp.value
+    except OverflowError:
+        return (pd.Timestamp.max if stamp.year > 1970 else pd.Timestamp.min).value
+
+
+def to_nanos(index: pd.DatetimeIndex) -> Nanos:
+    naive = index if index.tz is None else index.tz_convert(None)
+    return naive.as_unit("ns").to_numpy().view(np.int64)
+
+
+def to_index(nanos: Nanos, zone: tzinfo | None) -> pd.DatetimeIndex:
+    """An index with its own memory, so that it cannot lead back to later times."""
+    index = pd.DatetimeIndex(nanos.astype("M8[ns]"), name="timestamp")
+    return index if zone is None else index.tz_localize("UTC").tz_convert(zone)
+
+
+def spell_time(stamp: pd.Timestamp) -> str:
+    """A date for a daily bar, the full time otherwise."""
+    is_date = stamp.tz is None and stamp == stamp.normalize()
+    return stamp.date().isoformat() if is_date else stamp.isoformat(sep=" ")
