@@ -1,0 +1,85 @@
+"""The record of a verdict and of exactly what it was about."""
+
+import copy
+import os
+from collections.abc import Mapping, Sequence
+from importlib.metadata import version
+from typing import Any
+
+from verify.certificates.documents import fields_of, plain, to_json, write_atomically
+from verify.certificates.identity import data_digest, digest, sha256_of
+from verify.checks.check import Check, Verdict, verdict_of
+from verify.checks.evidence import Evidence
+
+SCHEMA = "probation/strategy-verdict/1"
+
+
+class Certificate:
+    """Its id hashes the inputs and the verdict only, so the same question has the same id."""
+
+    def __init__(self, document: Mapping[str, Any]) -> None:
+        self._document = copy.deepcopy(dict(document))
+
+    @property
+    def id(self) -> str:
+        return str(self._document["id"])
+
+    @property
+    def verdict(self) -> Verdict:
+        return Verdict(self._document["verdict"])
+
+    def to_dict(self) -> dict[str, Any]:
+        return copy.deepcopy(self._document)
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        write_atomically(path, to_json(self._document))
+
+    def __repr__(self) -> str:
+        return f"<Certificate {self.id[:16]}: {self.verdict}>"
+
+
+def describe_strategy(code: object, params: Mapping[str, Any], rebalance: object) -> dict[str, Any]:
+    """Call it before the code has run. `params` have their defaults bound."""
+    ordered = dict(sorted(params.items()))
+    return {
+        "code": digest(code),
+        "params": plain(ordered),
+        "params_sha256": digest(ordered),  # JSON cannot tell NaN from None, or 1 from "1" exactly
+        "rebalance": rebalance,
+    }
+
+
+def issue(
+    name: str,
+    strategy: Mapping[str, Any],
+    settings: Mapping[str, Any],
+    evidence: Evidence,
+    checks: Sequence[Check],
+) -> Certificate:
+    data, result = evidence.data, evidence.result
+    inputs = {
+        "data": data_digest(data),
+        "strategy": strategy,
+        "settings": settings,
+        "n_trials": evidence.n_trials,
+    }
+    verdict = verdict_of(checks).value
+    return Certificate(
+        {
+            "schema": SCHEMA,
+            "id": sha256_of({"schema": SCHEMA, "inputs": inputs, "verdict": verdict}),
+            "verdict": verdict,
+            "inputs": inputs,
+            "about": {
+                "strategy": name,
+                "symbols": list(data.symbols),
+                "bars": len(data.timeline),
+                "first": plain(data.index[0]),
+                "last": plain(data.index[-1]),
+                "probation": version("probation"),
+            },
+            "checks": [fields_of(check) for check in checks],
+            "metrics": result and fields_of(result.metrics),
+            "baseline": result and fields_of(result.baseline.metrics),
+        }
+    )

@@ -1,0 +1,191 @@
+"""Hashes of code, state and bars that are the same in every process and folder."""
+
+import dis
+import hashlib
+import json
+import sys
+from collections.abc import Iterator, Mapping
+from datetime import date, timedelta
+from decimal import Decimal
+from enum import Enum
+from functools import cached_property
+from importlib.machinery import PathFinder
+from pathlib import Path
+from types import FunctionType, ModuleType
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from backtester import MarketData
+from backtester.data.sheet import FIELDS
+from backtester.isolation.origin import is_user_defined, is_user_file, is_user_module
+from backtester.money import EXACT
+from verify.certificates.source_text import canonical_code, nested_code
+
+# Python keeps these in a class or module by itself, and some name the file or a line.
+BOOKKEEPING = {
+    *("__name__", "__qualname__", "__module__", "__doc__", "__dict__", "__weakref__"),
+    *("__firstlineno__", "__static_attributes__", "__slotnames__", "__abstractmethods__"),
+    *("_abc_impl", "__dataclass_fields__", "__dataclass_params__", "__annotations__"),
+    *("__annotate_func__", "__annotations_cache__", "__file__", "__path__", "__cached__"),
+    *("__package__", "__spec__", "__loader__", "__builtins__", "__warningregistry__"),
+}
+
+
+def sha256_of(document: Any) -> str:
+    text = json.dumps(document, sort_keys=True, separators=(",", ":"))
+    return hashlib.sha256(text.encode()).hexdigest()
+
+
+def digest(thing: object) -> str:
+    """Of an object's state, and of the user's own code and globals that it reaches."""
+    return sha256_of(_Walk().describe(thing))
+
+
+def data_digest(data: MarketData) -> str:
+    """A lone symbol's name is left out, as it often comes from the name of the file."""
+    bars = [
+        [_array(track.times), *(_array(track.values[field]) for field in FIELDS)]
+        for track in data.tracks.values()
+    ]
+    sheet = data.sheet
+    rows = np.concatenate([track.rows for track in sheet.tracks.values()])
+    extras = [
+        [str(sheet.frame.columns[at]), digest(sheet.frame.iloc[rows, at].to_numpy())]
+        for at in sheet.extras
+    ]
+    return sha256_of([data.symbols if len(bars) > 1 else None, str(data.zone), bars, extras])
+
+
+def _array(values: Any) -> list[Any]:
+    if values.dtype.kind == "f":
+        values = np.where(np.isnan(values), values.dtype.type("nan"), values)  # NaNs vary in bits
+    elif values.dtype.kind in "mM":
+        values = values.astype(f"{values.dtype.kind}8[ns]")
+    return [str(values.dtype), values.shape, hashlib.sha256(values.tobytes()).hexdigest()]
+
+
+class _Walk:
+    def __init__(self) -> None:
+        self._path: list[int] = []
+        self._code: dict[int, tuple[object, Any]] = {}
+
+    def describe(self, thing: Any) -> Any:
+        if isinstance(thing, np.generic) and thing.dtype.kind in "biuf":
+            thing = thing.item()
+        if thing is None or type(thing) in (bool, int, float, str):
+            return thing
+        if id(thing) in self._code:
+            return self._code[id(thing)][1]
+        if id(thing) in self._path:
+            return ["cycle", len(self._path) - self._path.index(id(thing))]
+        self._path.append(id(thing))
+        try:
+            description = self._describe(thing)
+        finally:
+            self._path.pop()
+        if isinstance(thing, FunctionType | type | ModuleType):
+            description = sha256_of(description)
+            self._code[id(thing)] = thing, description
+        return description
+
+    def _describe(self, thing: Any) -> Any:
+        match thing:
+            case Decimal():
+                return ["decimal", str(thing.normalize(EXACT))]
+            case bytes() | bytearray() | complex() | date() | timedelta() | np.generic():
+                return [type(thing).__name__, str(thing)]
+            case Enum():
+                return ["enum", type(thing).__name__, thing.name, self.describe(thing.value)]
+            case MarketData():
+                return ["bars", data_digest(thing)]
+            case np.ndarray():
+                return self.describe(thing.tolist()) if thing.dtype.hasobject else _array(thing)
+            case pd.DataFrame():
+                return ["frame", self.describe([list(item) for item in thing.items()])]
+            case pd.Series():
+                return ["series", self.describe(thing.index), self.describe(thing.to_numpy())]
+            case pd.Index():
+                return ["index", self.describe(thing.to_numpy())]
+            case ModuleType() if is_user_module(thing):
+                return ["module", self._members(vars(thing))]
+            case ModuleType():
+                return ["module", thing.__name__]
+            case FunctionType() if is_user_defined(thing):
+                return self._function(thing)
+            case type() if is_user_defined(thing):
+                bases = self.describe(thing.__bases__)
+                return ["class", thing.__name__, bases, self._members(vars(thing))]
+            case FunctionType() | type():
+                cells = thing.__closure__ if isinstance(thing, FunctionType) else None
+                made_for = self._cells(cells) if "<locals>" in thing.__qualname__ else []
+                return ["library", thing.__module__.partition(".")[0], thing.__qualname__, made_for]
+            case property():
+                return self.describe([thing.fget, thing.fset])
+            case cached_property():
+                return self.describe(thing.func)
+            case _ if "__wrapped__" in dir(thing):
+                return self.describe(thing.__wrapped__)
+        if type(thing) in (list, tuple):
+            return [type(thing).__name__, *map(self.describe, thing)]
+        if type(thing) is dict:
+            return ["dict", *(self.describe(item) for item in thing.items())]
+        if isinstance(thing, set | frozenset):
+            return ["set", *sorted(sha256_of(self.describe(item)) for item in thing)]
+        return self._instance(thing)
+
+    def _members(self, namespace: Mapping[str, Any]) -> dict[str, Any]:
+        return {
+            name: self.describe(namespace[name]) for name in sorted(namespace.keys() - BOOKKEEPING)
+        }
+
+    def _function(self, function: FunctionType) -> Any:
+        codes = list(nested_code(function.__code__))
+        operations = [op for code in codes for op in dis.get_instructions(code)]
+        used = {op.argval for op in operations if op.opname in ("LOAD_GLOBAL", "LOAD_NAME")}
+        reached = {name: function.__globals__[name] for name in used & function.__globals__.keys()}
+        imported = {op.argval for op in operations if op.opname == "IMPORT_NAME"}
+        return [
+            canonical_code(function.__code__),
+            self.describe([function.__defaults__, function.__kwdefaults__]),
+            self._cells(function.__closure__),
+            self._members(reached),
+            self._members(vars(function)),
+            [_user_module_text(name) for name in sorted(imported)],
+        ]
+
+    def _cells(self, cells: Any) -> list[Any]:
+        return [self.describe(list(_contents(cell))) for cell in cells or ()]
+
+    def _instance(self, thing: Any) -> Any:
+        """What pickling would keep of it; just its type, for a lock or the like."""
+        try:
+            parts = thing.__reduce_ex__(4)
+        except Exception:
+            state = dict(thing) if isinstance(thing, Mapping) else getattr(thing, "__dict__", None)
+            return ["opaque", self.describe(type(thing)), self.describe(state)]
+        if isinstance(parts, str):
+            return ["named", parts]
+        return self.describe([list(p) if isinstance(p, Iterator) else p for p in parts])
+
+
+def _contents(cell: Any) -> Iterator[Any]:
+    try:
+        yield cell.cell_contents
+    except ValueError:
+        return
+
+
+def _user_module_text(name: str) -> str | None:
+    """For a module that is imported inside a function, and so may not have been loaded yet."""
+    top = name.partition(".")[0]
+    if not top or top in sys.stdlib_module_names:
+        return None
+    spec = PathFinder.find_spec(top)
+    folders = list(spec.submodule_search_locations or ()) if spec else []
+    if spec is None or not is_user_file(folders[0] if folders else str(spec.origin)):
+        return None
+    files = sorted(file for folder in folders for file in Path(folder).rglob("*.py"))
+    texts = [file.read_text("utf-8", "replace") for file in files or [Path(str(spec.origin))]]
+    return sha256_of(texts)

@@ -1,0 +1,60 @@
+"""A function's code in a form that paths, comments and line ends do not change."""
+
+import ast
+import functools
+import linecache
+import warnings
+from collections.abc import Iterator
+from types import CodeType
+from typing import Any
+
+DEFINITIONS = (ast.FunctionDef, ast.AsyncFunctionDef, ast.Lambda)
+
+
+def canonical_code(code: CodeType) -> Any:
+    """Its source, if the source at hand still compiles to it. Otherwise its bytecode."""
+    text = "".join(linecache.getlines(code.co_filename))
+    shape = _shape(code)
+    nodes, shapes = _definitions(text)
+    candidates = nodes.get((code.co_firstlineno, code.co_name), [])
+    if len(candidates) == 1 and (code.co_firstlineno, shape) in shapes:
+        return ast.unparse(candidates[0])
+    return shape
+
+
+def nested_code(code: CodeType) -> Iterator[CodeType]:
+    yield code
+    for constant in code.co_consts:
+        if isinstance(constant, CodeType):
+            yield from nested_code(constant)
+
+
+def _shape(code: CodeType) -> tuple[Any, ...]:
+    constants = tuple(map(_constant, code.co_consts))
+    return code.co_code.hex(), code.co_names, code.co_varnames, code.co_argcount, constants
+
+
+def _constant(value: object) -> object:
+    if isinstance(value, CodeType):
+        return _shape(value)
+    return repr(sorted(map(repr, value)) if isinstance(value, frozenset) else value)
+
+
+@functools.lru_cache(maxsize=32)
+def _definitions(text: str) -> tuple[dict[tuple[int, str], list[ast.AST]], set[Any]]:
+    """The text's functions by first line and name, and what they compile to."""
+    try:
+        with warnings.catch_warnings(action="ignore"):
+            tree = ast.parse(text)
+            # A notebook compiles statement by statement, which gives other bytecode than a file.
+            units = [tree, *(ast.Module([statement], []) for statement in tree.body)]
+            compiled = [compile(unit, "<source>", "exec", dont_inherit=True) for unit in units]
+    except (SyntaxError, ValueError):
+        return {}, set()
+    nodes: dict[tuple[int, str], list[ast.AST]] = {}
+    for node in ast.walk(tree):
+        if isinstance(node, DEFINITIONS):
+            first = min(part.lineno for part in (node, *getattr(node, "decorator_list", ())))
+            nodes.setdefault((first, getattr(node, "name", "<lambda>")), []).append(node)
+    codes = (code for unit in compiled for code in nested_code(unit))
+    return nodes, {(code.co_firstlineno, _shape(code)) for code in codes}

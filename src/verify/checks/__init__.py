@@ -1,0 +1,13 @@
+"""Each check is a function from Evidence to a Check. To add one, list it here."""
+
+from verify.checks import economics, integrity, lookahead, statistics
+
+CHECKS = (
+    integrity.completion,
+    integrity.determinism,
+    lookahead.causality,
+    economics.net_profit,
+    statistics.selection,
+    statistics.deflated_sharpe,
+    statistics.trial_count,
+)

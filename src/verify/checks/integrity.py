@@ -1,0 +1,55 @@
+"""Did the strategy run as written, and does it do the same every time?"""
+
+from backtester import OrderState
+from verify.checks.check import Category, Check, Rule
+from verify.checks.evidence import NO_RUN, Evidence
+from verify.subjects.crash import Crash
+
+PASS_THE_CODE = "Pass the class or the file to verify_strategy, so that it can be built afresh."
+
+
+def completion(evidence: Evidence) -> Check:
+    rule = Rule("completion", Category.INTEGRITY)
+    crash, result = evidence.crash, evidence.result
+    if result is None:
+        if crash is None or crash.peeked:
+            return rule.skips("the engine stopped the run when it asked for the future")
+        return rule.fails(
+            f"The run stops with {crash}",
+            "Correct that error. Engine.run() or `probation run` shows where it arises.",
+            error=crash.kind,
+            where=crash.where,
+        )
+    if result.scaled_from:
+        return rule.warns(
+            f"Weights with a gross of {result.scaled_from:.4g} were scaled down to the limit.",
+            "Keep the longs within 1, and all weights within the gross limit (by default 1).",
+            gross_weight=result.scaled_from,
+        )
+    if refused := [order for order in result.book.all if order.state is OrderState.REJECTED]:
+        return rule.warns(
+            f"{len(refused):,} of its orders were refused. The first: {refused[0].reason}",
+            "See result.orders. The figures leave those orders out.",
+            refused=len(refused),
+        )
+    return rule.passes(f"It ran for {len(result.portfolio.equity_curve):,} bars without an error.")
+
+
+def determinism(evidence: Evidence) -> Check:
+    rule = Rule("determinism", Category.INTEGRITY, required=True)
+    if evidence.findings is None:
+        return rule.skips(evidence.not_rerun or NO_RUN, PASS_THE_CODE if evidence.not_rerun else "")
+    fix = "Seed every random generator inside the strategy, and read neither the time nor files."
+    match evidence.findings.unrepeatable:
+        case None:
+            return rule.passes("A fresh copy made the same decisions on the same bars.")
+        case Crash() as crash:
+            return rule.fails(f"It ran once, but on the same bars then stops with {crash}", fix)
+        case difference:
+            return rule.fails(
+                f"Two runs on the same bars disagree: on {evidence.when(difference.time)}, "
+                f"{difference.channel} is {difference.first:.10g}, then {difference.second:.10g}.",
+                fix,
+                bar=evidence.when(difference.time),
+                values=[difference.first, difference.second],
+            )

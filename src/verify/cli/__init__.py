@@ -1,0 +1,20 @@
+"""The `probation` command. Exit 0: passes. Exit 1: a finding. Exit 2: could not judge."""
+
+import typer
+
+from verify.cli import demo, run, verify
+
+app = typer.Typer(
+    help="A trading strategy must pass Probation before it touches real money.",
+    add_completion=False,
+    no_args_is_help=True,
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,
+)
+app.command()(demo.demo)
+app.command()(run.run)
+app.command()(verify.verify)
+
+
+def main() -> None:
+    app(prog_name="probation")

@@ -1,0 +1,62 @@
+"""What every command does with its output and its errors."""
+
+import contextlib
+import os
+import sys
+import traceback
+from collections.abc import Iterator
+from typing import Any
+
+import typer
+from rich.console import Console, RenderableType
+
+from backtester import ProbationError
+from verify.certificates.documents import to_json
+from verify.report.terminal import text
+
+FINDING, CANNOT_JUDGE = 1, 2
+
+
+def show(*parts: RenderableType) -> None:
+    console = Console(highlight=False)
+    for part in parts:
+        console.print(part)
+
+
+def show_json(document: Any) -> None:
+    sys.stdout.write(to_json(document))
+
+
+def stop(message: str, code: int, as_json: bool) -> typer.Exit:
+    if as_json:
+        show_json({"error": message})
+    Console(stderr=True).print(text(f"Error: {message}"), soft_wrap=True)
+    return typer.Exit(code)
+
+
+@contextlib.contextmanager
+def working(as_json: bool = False) -> Iterator[None]:
+    """Keeps stdout for the answer, and makes sure that no fault exits as a finding would."""
+    try:
+        with _stdout_to_stderr():
+            yield
+    except ProbationError as error:
+        raise stop(str(error), CANNOT_JUDGE, as_json) from None
+    except Exception as error:
+        traceback.print_exc()
+        raise stop(f"Probation itself failed: {error!r}", CANNOT_JUDGE, as_json) from None
+
+
+@contextlib.contextmanager
+def _stdout_to_stderr() -> Iterator[None]:
+    """The descriptor too, since compiled libraries and child processes write straight to it."""
+    sys.stdout.flush()
+    saved = os.dup(1)
+    os.dup2(2, 1)
+    try:
+        with contextlib.redirect_stdout(sys.stderr):
+            yield
+    finally:
+        sys.stdout.flush()
+        os.dup2(saved, 1)
+        os.close(saved)

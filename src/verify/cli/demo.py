@@ -1,0 +1,49 @@
+"""`probation demo`."""
+
+import inspect
+from typing import Any
+
+import pandas as pd
+from rich.padding import Padding
+
+from backtester import BpsCommission, FixedBpsSlippage
+from backtester.data.synthetic import planted_trend, random_walk
+from verify.checks.check import Status
+from verify.cli.console import show
+from verify.judge import verify_strategy
+from verify.report.terminal import checks_table, headline, text
+
+BARS = 2520
+
+
+def peek(df: pd.DataFrame) -> Any:
+    return df["close"].shift(-1) > df["close"]
+
+
+def trend(df: pd.DataFrame) -> Any:
+    return df["close"] > df["close"].shift(20)
+
+
+def demo() -> None:
+    """Judge three strategies on invented prices. Needs no files."""
+    noise, trending = random_walk(BARS, seed=1), planted_trend(BARS, seed=1)
+    cases = [
+        ("A strategy that peeks, on a random walk", peek, noise),
+        ("An honest strategy on the same random walk, where there is no edge", trend, noise),
+        ("The same honest strategy, on prices with a planted trend", trend, trending),
+    ]
+    show(text(f"{BARS:,} invented daily bars; 1 bp commission and 5 bps slippage on every fill."))
+    for number, (title, signal, prices) in enumerate(cases, 1):
+        report = verify_strategy(
+            signal, prices, fees=BpsCommission(1), slippage=FixedBpsSlippage(5), n_trials=1
+        )
+        rule = inspect.getsourcelines(signal)[0][-1].strip()
+        main = [c for c in report.checks if c.required and c.status is not Status.SKIP]
+        show("", text(f"{number}. {title}", "bold"))
+        parts = text(rule, "dim"), headline(report), checks_table(main)
+        show(*(Padding.indent(part, 3) for part in parts))
+    show(
+        "",
+        "Now yours:",
+        "probation verify strategy.py --data prices.csv --fee-bps 1 --slippage-bps 5",
+    )

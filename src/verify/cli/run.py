@@ -1,0 +1,48 @@
+"""`probation run`."""
+
+from backtester import Result
+from backtester.settings import Settings
+from verify.certificates.documents import fields_of, plain
+from verify.cli.console import FINDING, show, show_json, stop, working
+from verify.cli.options import Backtest, Json, with_backtest_flags
+from verify.judge import CANNOT_JUDGE
+from verify.report.terminal import result_view, text
+from verify.subjects.crash import USER_FAULTS, Crash
+from verify.subjects.loading import source_of
+from verify.subjects.strategies import StrategySubject
+
+
+@with_backtest_flags
+def run(backtest: Backtest, as_json: Json = False) -> None:
+    """Backtest a strategy beside buy-and-hold, without judging it."""
+    with working(as_json):
+        result = _run(backtest)
+    if isinstance(result, Crash):
+        raise stop(f"The run stops with {result}", FINDING, as_json)
+    if as_json:
+        show_json(
+            {
+                "final_equity": plain(result.portfolio.equity),
+                "metrics": fields_of(result.metrics),
+                "baseline": fields_of(result.baseline.metrics),
+                "notes": result.notes,
+            }
+        )
+    else:
+        bars = repr(result.inputs.data).strip("<>").removeprefix("MarketData: ")
+        show(text(f"{backtest.strategy} on {bars}", "bold"), result_view(result))
+
+
+def _run(backtest: Backtest) -> Result | Crash:
+    settings = Settings.checked(**backtest.costs(), options=backtest.options())
+    source = source_of(backtest.strategy)
+    subject = StrategySubject(source, backtest.params(), backtest.schedule(), settings)
+    data = settings.cut(backtest.market_data())
+    with source.fresh() as code:
+        subject.bound_params(code)
+    try:
+        return subject.run(data)[0]
+    except CANNOT_JUDGE:
+        raise
+    except USER_FAULTS as error:
+        return Crash.of(error)

@@ -1,0 +1,40 @@
+"""`probation verify`."""
+
+from pathlib import Path
+from typing import Annotated
+
+from typer import Exit, Option
+
+from verify.cli.console import FINDING, show, show_json, working
+from verify.cli.options import Backtest, Json, with_backtest_flags
+from verify.judge import verify_strategy
+from verify.report.terminal import report_view
+
+
+@with_backtest_flags
+def verify(
+    backtest: Backtest,
+    n_trials: Annotated[int | None, Option(help="Variants tried, this one included.")] = None,
+    out: Annotated[Path | None, Option(help="Save the certificate here.")] = None,
+    as_json: Json = False,
+) -> None:
+    """Judge a strategy. Exit 0 if it passes, 1 if not, 2 if it could not be judged."""
+    with working(as_json):
+        report = verify_strategy(
+            backtest.strategy,
+            backtest.market_data(),
+            params=backtest.params(),
+            rebalance=backtest.schedule(),
+            n_trials=n_trials,
+            **backtest.costs(),
+            **backtest.options(),
+        )
+    if not as_json:
+        show(report_view(report))
+    if out is not None:
+        with working(as_json):
+            report.certificate.save(out)
+    if as_json:
+        show_json(report.to_dict())
+    if not report.verdict.passed:
+        raise Exit(FINDING)

@@ -1,0 +1,64 @@
+"""The outcome of a verification."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+from backtester import Result
+from verify.certificates.certificate import Certificate
+from verify.checks.check import Check, Status, Verdict, verdict_of
+
+# What the verdict means, by the check that decided it.
+REASONS = {
+    ("completion", Status.FAIL): "it does not run to the end",
+    ("determinism", Status.FAIL): "it decides differently each time it runs",
+    ("causality", Status.FAIL): "it looks ahead, so its results could not have been earned",
+    ("net_profit", Status.FAIL): "it makes no money after costs",
+    ("selection", Status.FAIL): "it shows no edge that luck could not explain",
+    ("determinism", Status.SKIP): "it could not be run again, so look-ahead is unchecked",
+    ("causality", Status.SKIP): "look-ahead could not be checked",
+    ("net_profit", Status.SKIP): "it never traded",
+}
+
+
+@dataclass(frozen=True, repr=False)
+class Report:
+    """`result` is None if the strategy did not finish a run."""
+
+    name: str
+    checks: tuple[Check, ...]
+    result: Result | None
+    params: Mapping[str, Any]
+    certificate: Certificate
+
+    @property
+    def verdict(self) -> Verdict:
+        return verdict_of(self.checks)
+
+    def check(self, id: str) -> Check:
+        for check in self.checks:
+            if check.id == id:
+                return check
+        raise KeyError(f"No check {id!r}. There are: {', '.join(c.id for c in self.checks)}.")
+
+    @property
+    def headline(self) -> str:
+        """The verdict in one sentence."""
+        if self.verdict.passed:
+            reason = "no look-ahead was found, and its profit after costs is unlikely to be luck"
+        else:
+            decisive = next(check for check in self.checks if check.ceiling is self.verdict)
+            fallback = f"it did not pass the {decisive.id} check"
+            reason = REASONS.get((decisive.id, decisive.status), fallback)
+            if self.check("causality").status is Status.PASS:
+                reason = f"no look-ahead was found, but {reason}"
+        return f"{self.verdict}: {reason}."
+
+    def to_dict(self) -> dict[str, Any]:
+        """As `probation verify --json` prints it."""
+        return {"headline": self.headline, **self.certificate.to_dict()}
+
+    def __repr__(self) -> str:
+        from verify.report.terminal import as_text
+
+        return as_text(self)

@@ -1,0 +1,1 @@
+"""Loading user code, and an adapter for each kind of subject."""

@@ -1,0 +1,29 @@
+"""An error from user code, reduced to what a report needs."""
+
+import traceback
+from dataclasses import dataclass
+from pathlib import Path
+
+from backtester import LookaheadError
+from backtester.isolation.origin import is_user_file
+
+USER_FAULTS = (Exception, SystemExit)
+
+
+@dataclass(frozen=True)
+class Crash:
+    kind: str
+    message: str
+    where: str | None  # the user's own line that was running
+    peeked: bool
+
+    @classmethod
+    def of(cls, error: BaseException) -> "Crash":
+        frames = traceback.extract_tb(error.__traceback__)
+        own = [frame for frame in frames if is_user_file(frame.filename)]
+        where = f"{Path(own[-1].filename).name}, line {own[-1].lineno}" if own else None
+        return cls(type(error).__name__, str(error), where, isinstance(error, LookaheadError))
+
+    def __str__(self) -> str:
+        place = f" at {self.where}" if self.where else ""
+        return f"{self.kind}{place}: {self.message}".removesuffix(": ")

@@ -1,0 +1,138 @@
+"""Get a fresh copy of the user's code for every call, from a file or from memory."""
+
+import contextlib
+import importlib.util
+import inspect
+import linecache
+import os
+import sys
+from collections.abc import Iterator
+from pathlib import Path
+from types import ModuleType
+from typing import Any, Protocol
+
+from backtester.errors import UsageError
+from backtester.isolation.origin import is_user_module
+from backtester.isolation.snapshot import Snapshot, SnapshotError
+from backtester.result import name_of
+from verify.subjects.crash import USER_FAULTS, Crash
+
+
+class LoadError(UsageError):
+    """The file cannot be run, or does not hold what was asked for."""
+
+
+class Source(Protocol):
+    name: str
+    stale: str | None  # why copies share their state, if they do
+
+    def fresh(self) -> contextlib.AbstractContextManager[Any]:
+        """The function, class or instance, untouched by earlier calls."""
+        ...
+
+
+def source_of(code: object) -> Source:
+    if isinstance(code, str | os.PathLike):
+        return FileSource(os.fspath(code))
+    return MemorySource(Snapshot.take(code), name_of(code), code)
+
+
+class MemorySource:
+    def __init__(self, snapshot: Snapshot[Any], name: str, original: object) -> None:
+        self.name, self._snapshot, self._original = name, snapshot, original
+        self.stale: str | None = None
+        try:
+            snapshot.restore()
+        except SnapshotError as error:
+            self.stale = str(error)
+
+    @contextlib.contextmanager
+    def fresh(self) -> Iterator[Any]:
+        yield self._original if self.stale else self._snapshot.restore()
+
+
+class FileSource:
+    """Reads the file once, then runs that text again for each call."""
+
+    stale: str | None = None
+
+    def __init__(self, spec: str) -> None:
+        head, _, tail = spec.rpartition(":")
+        file, self._attribute = (head, tail) if head and tail.isidentifier() else (spec, "")
+        self.path = Path(file).expanduser().resolve()
+        self.name = self.path.name + (f":{self._attribute}" if self._attribute else "")
+        try:
+            self._text = importlib.util.decode_source(self.path.read_bytes())
+            self._code = compile(self._text, str(self.path), "exec", dont_inherit=True)
+        except OSError as error:
+            raise LoadError(
+                f"Cannot read {file}: {error.strerror}. Give file.py or file.py:name."
+            ) from None
+        except (SyntaxError, ValueError) as error:
+            raise LoadError(f"{file} is not valid Python: {error}.") from None
+
+    @contextlib.contextmanager
+    def fresh(self) -> Iterator[Any]:
+        module = ModuleType(f"probation_subject_{self.path.stem}")
+        module.__file__ = filename = str(self.path)
+        linecache.cache[filename] = (0, None, self._text.splitlines(keepends=True), filename)
+        try:
+            with _own_imports(module, self.path.parent):
+                try:
+                    exec(self._code, vars(module))
+                except USER_FAULTS as error:
+                    raise LoadError(f"{self.name} fails to load: {Crash.of(error)}") from error
+                yield self._pick(vars(module))
+        finally:
+            linecache.cache.pop(filename, None)
+
+    def _pick(self, namespace: dict[str, Any]) -> Any:
+        own = {
+            name: value
+            for name, value in namespace.items()
+            if getattr(value, "__module__", None) == namespace["__name__"] and callable(value)
+        }
+        choices = f"Name one as {self.path.name}:name. It defines: {', '.join(own) or 'nothing'}."
+        if self._attribute:
+            if self._attribute not in namespace:
+                raise LoadError(f"{self.path.name} has no {self._attribute!r}. {choices}")
+            return namespace[self._attribute]
+        if callable(namespace.get("signal")):
+            return namespace["signal"]
+        classes = {c for c in own.values() if inspect.isclass(c) and hasattr(c, "on_market_event")}
+        if len(classes) == 1:
+            return classes.pop()
+        raise LoadError(
+            f"{self.path.name} has no signal function, and {len(classes)} classes with "
+            f"on_market_event. {choices}"
+        )
+
+
+@contextlib.contextmanager
+def _own_imports(module: ModuleType, folder: Path) -> Iterator[None]:
+    """The file's neighbours are imported anew, and forgotten afterwards with their state."""
+    neighbours = {name: m for name, m in list(sys.modules.items()) if _is_neighbour(m, folder)}
+    for name in neighbours:
+        del sys.modules[name]
+    before = set(sys.modules)
+    sys.modules[module.__name__] = module
+    sys.path.insert(0, str(folder))
+    try:
+        yield
+    finally:
+        with contextlib.suppress(ValueError):
+            sys.path.remove(str(folder))
+        for name in sys.modules.keys() - before:
+            if sys.modules[name] is None or is_user_module(sys.modules[name]):
+                del sys.modules[name]
+        sys.modules.update(neighbours)
+
+
+def _is_neighbour(module: object, folder: Path) -> bool:
+    namespace = getattr(module, "__dict__", {})
+    return (
+        str(namespace.get("__file__")).startswith(f"{folder}{os.sep}")
+        and namespace.get("__name__") != "__main__"
+        and isinstance(module, ModuleType)
+        and is_user_module(module)
+    )

@@ -1,0 +1,115 @@
+"""Signal functions and event strategies as subjects."""
+
+import contextlib
+import inspect
+from collections import Counter, defaultdict
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+import numpy as np
+
+from backtester import MarketData, Result, Signal, Strategy, TargetEvent, UsageError
+from backtester.data.sheet import Floats, Sheet
+from backtester.engine import as_strategy
+from backtester.events import Instruction
+from backtester.isolation.snapshot import Snapshot
+from backtester.result import Inputs, unused
+from backtester.settings import Settings
+from backtester.simulation import Simulation
+from backtester.strategies.signal import Rebalance
+from verify.subjects.loading import Source
+from verify.subjects.output import Output
+
+
+class StrategySubject:
+    """A signal is observed by its weights, an event strategy by its orders as submitted."""
+
+    def __init__(
+        self, source: Source, params: Mapping[str, Any], rebalance: Rebalance, settings: Settings
+    ) -> None:
+        self.source, self.params, self.rebalance = source, dict(params), rebalance
+        self.settings = settings
+        self._frozen_params = Snapshot.take(self.params)
+
+    def bound_params(self, code: Any) -> dict[str, Any]:
+        """The parameters with their defaults. Refuses any that the code cannot take."""
+        if inspect.isclass(code) and not hasattr(code, "on_market_event"):
+            raise UsageError(f"{code.__name__} has no on_market_event(event, data) method.")
+        is_signal = not hasattr(code, "on_market_event")
+        if self.rebalance is not None and not is_signal:
+            raise UsageError("rebalance= is for signal functions. Remove it for this strategy.")
+        if not inspect.isclass(code):
+            as_strategy(code)
+            if not is_signal:
+                if self.params:
+                    raise UsageError("params= needs a class or a function, not an instance.")
+                return {}
+        Signal(code, rebalance=self.rebalance)
+        signature = inspect.signature(code)
+        try:
+            bound = signature.bind(*[None] * is_signal, **self.params)
+        except TypeError as error:
+            raise UsageError(
+                f"{self.source.name} takes {signature}, but: {error}. Check params= (--param)."
+            ) from None
+        bound.apply_defaults()
+        return dict(list(bound.arguments.items())[is_signal:])
+
+    @contextlib.contextmanager
+    def _strategy(self) -> Iterator[Strategy]:
+        frozen = self._frozen_params
+        params = self.params if frozen.problem else frozen.restore()
+        with self.source.fresh() as code:
+            if inspect.isclass(code):
+                yield as_strategy(code(**params))
+            elif isinstance(code, Strategy):
+                yield code
+            else:
+                yield Signal(code, params, rebalance=self.rebalance)
+
+    def run(self, data: MarketData) -> tuple[Result, Output]:
+        """Through the ledger, on the real bars."""
+        with self._strategy() as strategy:
+            inputs = Inputs.of(data, strategy, self.settings)
+            run = Simulation(data, strategy, unused(self.settings)).run()
+        if isinstance(strategy, Signal):
+            return Result(run, inputs), self._weights(strategy.asked, data)
+        return Result(run, inputs), _orders(run)
+
+    def observe(self, sheet: Sheet, until: int) -> Output:
+        """An event strategy stops at `until`, so that an invented future cannot overdraw it."""
+        data = MarketData.of_sheet(sheet)
+        with self._strategy() as strategy:
+            if isinstance(strategy, Signal):
+                return self._weights(strategy.weights(data), data)
+            run = Simulation(data, strategy, unused(self.settings))
+            for _ in range(run.first, int(data.timeline.searchsorted(until, "right"))):
+                run.step()
+        return _orders(run)
+
+    def _weights(self, weights: Floats, data: MarketData) -> Output:
+        first = self.settings.first_bar(data)
+        columns = np.nan_to_num(weights[first:]).T
+        names = (f"the weight of {symbol}" for symbol in data.symbols)
+        return Output(data.timeline[first:], dict(zip(names, columns, strict=True)))
+
+
+def _orders(run: Simulation) -> Output:
+    times = run.data.timeline[run.first : run.clock.tick + 1]
+    channels: dict[str, Floats] = defaultdict(lambda: np.zeros(len(times)))
+    repeats: Counter[tuple[int, str]] = Counter()
+    for order in run.book.all:
+        bar = int(times.searchsorted(order.event.timestamp.value))
+        for name, value in _numbers(order.event):
+            repeats[bar, name] += 1
+            ordinal = f" (no. {repeats[bar, name]})" if repeats[bar, name] > 1 else ""
+            channels[name + ordinal][bar] = value
+    return Output(times, dict(channels))
+
+
+def _numbers(event: Instruction) -> Iterator[tuple[str, float]]:
+    if isinstance(event, TargetEvent):
+        yield from ((f"the target for {s}", float(w)) for s, w in event.weights.items())
+        yield "the number of targets", 1.0
+    else:
+        yield f"the order to {event.side} {event.symbol}", float(event.quantity)
