@@ -29,6 +29,7 @@ class _Increase(NamedTuple):
     side: Side
     closing: Decimal  # of an opposite position, in the same fill
     budget: Decimal
+    closing_cost: Decimal = ZERO
 
 
 @dataclass(frozen=True)
@@ -51,6 +52,7 @@ class Sizer:
         """Only `symbols` trade. Other holdings stay, and count against the room."""
         long, short = exposure(held, self.price)
         equity = max(cash + long - short, ZERO)
+        leverage = max(ONE, sum(map(abs, weights.values()), ZERO))
         kept = dict(held)
         reductions, increases = [], []
         for symbol in sorted(symbols):
@@ -58,7 +60,9 @@ class Sizer:
             goal, price = abs(weight) * equity, self.price(symbol)
             side = Side.BUY if weight > 0 else Side.SELL
             if weight * position < 0:
-                increases.append(_Increase(symbol, side, abs(kept.pop(symbol)), goal))
+                closing = Leg(symbol, side, abs(kept.pop(symbol)))
+                cost = self.cost(closing)
+                increases.append(_Increase(*closing, max(goal - leverage * cost, ZERO), cost))
             elif (budget := goal - abs(position) * price) > 0:
                 increases.append(_Increase(symbol, side, ZERO, budget))
             elif excess := abs(position) - goal // (price * self.lot) * self.lot:
@@ -74,7 +78,7 @@ class Sizer:
             cash, equity = cash + proceeds, equity - cost
             kept[leg.symbol] += leg.side.signed(leg.quantity)
 
-        leverage = max(ONE, sum(map(abs, weights.values()), ZERO))
+        equity -= sum((increase.closing_cost for increase in increases), ZERO)
         opened, underfunded = self._increase(increases, equity, kept, leverage)
         return Plan(sorted(legs + opened, key=_sells_first), underfunded)
 
@@ -88,9 +92,11 @@ class Sizer:
         long, short = exposure(kept, self.price)
         limit = min(leverage, self.shorting.gross_limit) if self.shorting else ONE
         funded = _within(increases, limit * equity - long - short)
-        legs = [self._size(i, leverage) for i in funded if i.side is Side.SELL]
+        sells = [increase for increase in funded if increase.side is Side.SELL]
+        legs = [self._size(increase, leverage) for increase in sells]
         # Longs are paid for in cash, which the costs of the shorts have drawn on.
-        equity -= sum((self.cost(leg) for leg in legs if leg.quantity), ZERO)
+        for increase, leg in zip(sells, legs, strict=True):
+            equity -= self.cost(leg) - increase.closing_cost if leg.quantity else ZERO
         buys = _within([i for i in funded if i.side is Side.BUY], equity - long)
         legs += [self._size(increase, leverage) for increase in buys]
         cut = {increase.symbol for increase in set(funded + buys) - set(increases)}
@@ -98,14 +104,14 @@ class Sizer:
 
     def _size(self, increase: _Increase, leverage: Decimal) -> Leg:
         """A unit of cost lowers equity by one, and so the exposure allowed by `leverage`."""
-        symbol, side, closing, budget = increase
+        symbol, side, closing, budget, closing_cost = increase
         lot_value = self.lot * self.price(symbol)
 
         def leg(lots: int) -> Leg:
             return Leg(symbol, side, closing + lots * self.lot)
 
         def needed(lots: int) -> Decimal:
-            return lots * lot_value + leverage * self.cost(leg(lots))
+            return lots * lot_value + leverage * (self.cost(leg(lots)) - closing_cost)
 
         return leg(_most_affordable(needed, budget, int(budget // lot_value)))
 
@@ -116,11 +122,10 @@ def _sells_first(leg: Leg) -> bool:
 
 def _within(increases: list[_Increase], room: Decimal) -> list[_Increase]:
     """Shrink the budgets in proportion until together they fit."""
-    wanted = sum((increase.budget for increase in increases), ZERO)
-    if wanted <= max(room, ZERO):
+    wanted, room = sum((increase.budget for increase in increases), ZERO), max(room, ZERO)
+    if wanted <= room:
         return increases
-    share = ROUND_DOWN.divide(max(room, ZERO), wanted)
-    return [increase._replace(budget=increase.budget * share) for increase in increases]
+    return [i._replace(budget=ROUND_DOWN.divide(i.budget * room, wanted)) for i in increases]
 
 
 def _most_affordable(needed: Callable[[int], Decimal], budget: Decimal, ceiling: int) -> int:

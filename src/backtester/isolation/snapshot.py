@@ -2,11 +2,12 @@
 
 import functools
 import io
+import marshal
 import pickle
 import random
 import sys
 from dataclasses import dataclass, field
-from types import FunctionType, ModuleType
+from types import CodeType, FunctionType, ModuleType
 from typing import Any, Generic, TypeVar
 
 import cloudpickle
@@ -78,6 +79,9 @@ class _Freezer(cloudpickle.Pickler):  # type: ignore[misc]
         self._shells: dict[str, _Reduced] = {}
 
     def reducer_override(self, thing: Any) -> Any:
+        if isinstance(thing, CodeType):
+            # cloudpickle drops the file name, which findings and the code's hash both need.
+            return marshal.loads, (marshal.dumps(thing),)
         if isinstance(thing, type) and is_user_defined(thing):
             build, args, *rest = by_value._dynamic_class_reduce(thing)
             # Without its tracking id, the class is rebuilt rather than overwritten in place.

@@ -20,8 +20,7 @@ def weights_by_bar(output: object, sheet: Sheet) -> Floats:
     """Times x symbols. NaN on a bar is flat; NaN where there is no bar means no decision."""
     if isinstance(output, pd.DataFrame) and _is_lone_column(output, sheet):
         output = output.iloc[:, 0]
-    if isinstance(output, pd.Series) and _names_symbols(output.index, sheet):
-        level = _symbol_level(output.index, sheet)
+    if isinstance(output, pd.Series) and (level := _symbol_level(output.index, sheet)) is not None:
         _require_unique(output.index)
         output = output.unstack(level)
     weights = np.full((len(sheet.timeline), len(sheet.tracks)), np.nan)
@@ -46,15 +45,14 @@ def _is_lone_column(output: pd.DataFrame, sheet: Sheet) -> bool:
     return len(sheet.tracks) == 1 or str(output.columns[0]) not in sheet.tracks
 
 
-def _names_symbols(index: "pd.Index[Any]", sheet: Sheet) -> bool:
-    return index.nlevels == 2 and _symbol_level(index, sheet) >= 0
-
-
-def _symbol_level(index: "pd.Index[Any]", sheet: Sheet) -> int:
-    for level in range(index.nlevels):
-        if set(map(str, index.get_level_values(level).unique())) <= sheet.tracks.keys():
+def _symbol_level(index: "pd.Index[Any]", sheet: Sheet) -> int | None:
+    """Where the symbols are, in an index of symbols and times."""
+    for level in (0, 1) if index.nlevels == 2 else ():
+        symbols, others = index.get_level_values(level), index.get_level_values(1 - level)
+        are_times = isinstance(others, pd.DatetimeIndex) or _within(others, sheet.labels)
+        if are_times and set(map(str, symbols.unique())) <= sheet.tracks.keys():
             return level
-    return -1
+    return None
 
 
 def _fill_from_wide(weights: Floats, output: pd.DataFrame, sheet: Sheet) -> None:

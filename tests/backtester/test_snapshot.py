@@ -1,0 +1,62 @@
+import functools
+import importlib
+import sys
+import threading
+from random import random
+
+import pytest
+
+from backtester.isolation.snapshot import Snapshot, SnapshotError
+from helpers import Script, engine, market
+
+CALLS = []
+
+
+@functools.cache
+def remembered(key):
+    CALLS.append(key)
+
+
+class Counter:
+    shared = 0
+
+    def bump(self):
+        Counter.shared += 1
+        remembered("key")
+        return Counter.shared, len(CALLS), remembered.cache_info().hits
+
+
+def test_copies_share_no_class_state_global_or_cache_with_each_other_or_the_original():
+    method, snapshot = Counter.bump, Snapshot.take(Counter())
+    assert [snapshot.restore().bump() for _ in range(2)] == [(1, 1, 0)] * 2
+    assert (Counter.shared, CALLS, Counter.bump) == (0, [], method)
+
+
+def test_a_users_helper_module_is_copied_with_its_state(tmp_path, monkeypatch):
+    (tmp_path / "tally.py").write_text("n = 0\ndef bump():\n    global n\n    n += 1\n")
+    monkeypatch.syspath_prepend(tmp_path)
+    tally = importlib.import_module("tally")
+    snapshot = Snapshot.take(lambda: (tally.bump(), tally.n)[1])
+    del sys.modules["tally"]
+    assert [snapshot.restore()() for _ in range(2)] == [1, 1]
+    assert tally.n == 0
+
+
+def test_the_global_random_generator_is_not_frozen_into_a_copy():
+    snapshot = Snapshot.take(lambda: random())
+    assert snapshot.restore()() != snapshot.restore()()
+
+
+def test_the_engine_snapshots_before_prepare():
+    class Prepared(Script):
+        def prepare(self, df):
+            self.plan = {99: []}
+
+    assert engine(market(AAA=[1, 2]), Prepared({})).run().inputs.strategy.restore().plan == {}
+
+
+def test_a_failed_snapshot_never_stops_a_run():
+    result = engine(market(AAA=[1, 2]), Script({99: threading.Lock()})).run()
+    assert len(result.equity) == 2
+    with pytest.raises(SnapshotError, match="lock"):
+        result.inputs.strategy.restore()

@@ -1,0 +1,61 @@
+import ast
+import importlib
+import inspect
+import pickle
+import pkgutil
+from decimal import Decimal
+
+import pytest
+
+import backtester
+import verify
+from helpers import ROOT, day
+
+
+def imported_by(path):
+    for node in ast.walk(ast.parse(path.read_text(encoding="utf-8"))):
+        if isinstance(node, ast.Import):
+            yield from (alias.name for alias in node.names)
+        elif isinstance(node, ast.ImportFrom):
+            yield node.module
+
+
+@pytest.mark.parametrize(
+    ("folder", "forbidden"),
+    [
+        ("backtester", ("verify",)),
+        ("backtester/data", ("backtester.engine", "backtester.execution", "backtester.strategies")),
+        ("verify/causality", ("verify.checks", "verify.report", "verify.cli")),
+        ("verify/statistics", ("verify.checks", "verify.subjects", "verify.causality")),
+        ("verify/checks", ("verify.report", "verify.cli")),
+    ],
+)
+def test_imports_point_inward(folder, forbidden):
+    files = list((ROOT / "src" / folder).rglob("*.py"))
+    assert files
+    outward = [
+        (f.name, name) for f in files for name in imported_by(f) if name.startswith(forbidden)
+    ]
+    assert outward == []
+
+
+def library_errors():
+    for package in (backtester, verify):
+        for module in pkgutil.walk_packages(package.__path__, f"{package.__name__}."):
+            if not module.name.endswith("__main__") and ".traps." not in module.name:
+                importlib.import_module(module.name)
+    errors = [backtester.ProbationError]
+    for error in errors:
+        errors.extend(error.__subclasses__())
+    return list(dict.fromkeys(errors))
+
+
+@pytest.mark.parametrize("kind", library_errors())
+def test_every_error_survives_pickling(kind):
+    samples = {"Timestamp": day(0), "Decimal": Decimal(1), "int": 2}
+    own = inspect.isfunction(kind.__init__)
+    facts = inspect.signature(kind).parameters.values() if own else []
+    arguments = [samples.get(getattr(fact.annotation, "__name__", ""), "text") for fact in facts]
+    error = kind(*arguments) if own else kind("text")
+    copy = pickle.loads(pickle.dumps(error))
+    assert (type(copy), str(copy), vars(copy)) == (kind, str(error), vars(error))

@@ -1,0 +1,40 @@
+"""The manual's code and every example must run."""
+
+import re
+import subprocess
+import sys
+
+import pytest
+
+from helpers import ROOT
+
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+
+
+def code_of(page):
+    return "\n".join(re.findall(r"```python\n(.*?)```", page.read_text(encoding="utf-8"), re.S))
+
+
+def output_of(script, folder):
+    done = subprocess.run([sys.executable, script], cwd=folder, capture_output=True, text=True)
+    assert done.returncode == 0, done.stderr
+    return done.stdout
+
+
+@pytest.mark.parametrize(
+    "page", [page for page in PAGES if code_of(page)], ids=lambda page: page.name
+)
+def test_a_pages_code_runs(page, tmp_path):
+    (tmp_path / "page.py").write_text(code_of(page), encoding="utf-8")
+    assert output_of("page.py", tmp_path)
+
+
+@pytest.mark.parametrize(("name", "expected"), [("breakout.py", "PASS:")])
+def test_an_example_shows_what_it_says(name, expected, tmp_path):
+    assert expected in output_of(ROOT / "examples" / name, tmp_path)
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_links_lead_somewhere(page):
+    links = re.findall(r"\]\(([\w./-]+)(?:#[\w-]+)?\)", page.read_text(encoding="utf-8"))
+    assert [link for link in links if not (page.parent / link).exists()] == []

@@ -1,0 +1,132 @@
+import json
+import os
+import subprocess
+import sys
+
+import pandas as pd
+import pytest
+
+from backtester import BpsCommission, UsageError
+from backtester.data.synthetic import random_walk
+from helpers import COSTS
+from verify import verify_strategy
+from verify.certificates.identity import digest
+
+PRICES = random_walk(80, seed=5)
+CODE = """\
+import numpy as np
+
+SKIPPED = {"alpha", "beta", "gamma"}
+SCALE = 0.5
+
+
+def level(close, bars):
+    return close.rolling(bars).mean()
+
+
+def signal(df, bars=5):
+    return np.where(df["close"] > level(df["close"], bars), SCALE, 0) * bool(SKIPPED)
+"""
+
+
+@pytest.fixture
+def certify(tmp_path):
+    def certify(code=CODE, data=PRICES, name="strategy.py", **options):
+        (tmp_path / name).write_bytes(code.encode())
+        return verify_strategy(tmp_path / name, data, **{**COSTS, **options}).certificate
+
+    return certify
+
+
+def test_the_id_ignores_file_names_formats_line_ends_comments_and_spelt_out_defaults(
+    certify, tmp_path
+):
+    PRICES.to_csv(tmp_path / "a.csv", index=False)
+    PRICES.to_parquet(tmp_path / "b.parquet")
+    same = [
+        certify(data=tmp_path / "a.csv"),
+        certify(data=tmp_path / "b.parquet"),
+        certify(CODE.replace("\n", "\r\n"), name="other.py"),
+        certify("\ufeff# a comment\n" + CODE),
+        certify(params={"bars": 5}),
+        certify(fees=BpsCommission("1.0")),
+    ]
+    assert {certificate.id for certificate in same} == {certify().id}
+
+
+def test_the_id_changes_with_any_input(certify):
+    different = [
+        certify(),
+        certify(CODE.replace(" > ", " >= ")),
+        certify(CODE.replace("mean", "median")),
+        certify(CODE.replace("0.5", "0.6")),
+        certify(params={"bars": 6}),
+        certify(data=PRICES.assign(volume=PRICES["volume"] + (PRICES.index == 40))),
+        certify(data=PRICES.assign(mood=1)),
+        certify(data=PRICES.assign(mood=2)),
+        certify(fees=BpsCommission(2)),
+        certify(n_trials=2),
+        certify(warmup=1),
+        certify(rebalance="weekly"),
+    ]
+    assert len({certificate.id for certificate in different}) == len(different)
+
+
+@pytest.mark.parametrize(
+    "placement", ["import rule\ndef signal(df):\n", "def signal(df):\n    import rule\n"]
+)
+def test_the_id_covers_the_users_helper_modules(certify, tmp_path, placement):
+    ids = set()
+    for weight in "0.5", "0.25":
+        (tmp_path / "rule.py").write_text(f"def weight():\n    return {weight}\n")
+        ids.add(certify(placement + "    return [rule.weight()] * len(df)\n").id)
+    assert len(ids) == 2
+
+
+def test_the_id_is_the_same_in_another_process(certify, tmp_path):
+    expected = certify(n_trials=1).id
+    PRICES.to_csv(tmp_path / "prices.csv", index=False)
+    command = (
+        "verify strategy.py --data prices.csv --fee-bps 1 --slippage-bps 5 --n-trials 1 --json"
+    )
+    printed = subprocess.run(
+        [sys.executable, "-m", "verify", *command.split()],
+        cwd=tmp_path,
+        env={**os.environ, "PYTHONHASHSEED": "7"},
+        capture_output=True,
+    )
+    assert json.loads(printed.stdout)["id"] == expected
+
+
+def test_an_instance_is_identified_by_its_state_not_its_repr():
+    class Holder:
+        def __init__(self, value):
+            self.value, self.me = value, self
+
+        def __repr__(self):
+            return "Holder"
+
+    assert digest(Holder(pd.Series([1, 2]))) == digest(Holder(pd.Series([1, 2])))
+    assert digest(Holder(pd.Series([1, 2]))) != digest(Holder(pd.Series([1, 3])))
+
+
+def test_code_is_identified_by_what_runs_not_by_a_file_edited_since(tmp_path):
+    def load(text):
+        namespace = {"__name__": "cell"}
+        exec(compile(text, str(tmp_path / "edited.py"), "exec"), namespace)
+        return namespace["f"]
+
+    (tmp_path / "edited.py").write_text("def f(x):\n    return x < 1\n")
+    assert digest(load("def f(x):\n    return x > 1\n")) != digest(
+        load("def f(x):\n    return x < 1\n")
+    )
+
+
+def test_a_saved_certificate_is_strict_json(certify, tmp_path):
+    certificate = certify("def signal(df):\n    return df['close'] * 0\n")
+    certificate.save(tmp_path / "cert.json")
+    saved = json.loads((tmp_path / "cert.json").read_text(), parse_constant=pytest.fail)
+    assert saved == certificate.to_dict()
+    assert (saved["schema"], saved["metrics"]["sharpe"]) == ("probation/strategy-verdict/1", None)
+    with pytest.raises(UsageError, match="Cannot write"):
+        certificate.save(tmp_path / "missing" / "cert.json")

@@ -1,0 +1,122 @@
+import json
+import re
+
+import pytest
+from arch.data import nasdaq
+from typer.testing import CliRunner
+
+from helpers import ROOT, TWO_SYMBOLS
+from verify.cli import app
+
+COSTS = ["--fee-bps", "1", "--slippage-bps", "5"]
+CROSS, PEEK = ROOT / "examples/moving_average.py", ROOT / "examples/peeking.py"
+
+
+def probation(*arguments):
+    return CliRunner().invoke(app, list(map(str, arguments)), catch_exceptions=False)
+
+
+def statuses(outcome):
+    return {check["id"]: check["status"] for check in json.loads(outcome.stdout)["checks"]}
+
+
+@pytest.fixture(scope="module", params=["csv", "parquet"])
+def real_bars(request, tmp_path_factory):
+    path = tmp_path_factory.mktemp("real") / f"nasdaq.{request.param}"
+    getattr(nasdaq.load(), f"to_{request.param}")(path)
+    return path
+
+
+def test_the_demo_shows_a_leak_no_edge_and_a_pass():
+    outcome = probation("demo")
+    first, second, third = re.split(r"\n\d\. ", re.sub(r" *\n +", " ", outcome.stdout))[1:]
+    assert outcome.exit_code == 0
+    assert re.search(r"REJECT: it looks ahead.*On 20\d\d-\d\d-\d\d", first)
+    assert "no look-ahead was found, but" in second
+    assert "PASS:" in third
+
+
+def test_run_on_real_bars_agrees_with_plain_arithmetic(real_bars):
+    outcome = probation("run", CROSS, "--data", real_bars, *COSTS, "--json")
+    bars = nasdaq.load()
+    long = bars["Close"].rolling(20).mean() > bars["Close"].rolling(100).mean()
+    cash, shares = 100_000.0, 0.0
+    for wanted, price in zip(long, bars["Open"].iloc[1:], strict=False):
+        if wanted and not shares:
+            cash, shares = 0, cash / (price * 1.0005 * 1.0001)
+        elif shares and not wanted:
+            cash, shares = shares * price * 0.9995 * 0.9999, 0
+    printed = json.loads(outcome.stdout)
+    assert float(printed["final_equity"]) == pytest.approx(cash + shares * bars["Close"].iloc[-1])
+    assert printed["metrics"]["periods_per_year"] == 252
+
+
+def test_a_moving_average_cross_on_real_bars_draws_no_look_ahead_finding(real_bars):
+    outcome = probation("verify", CROSS, "--data", real_bars, *COSTS, "--n-trials", 1, "--json")
+    assert statuses(outcome)["causality"] == "pass"
+
+
+def test_a_shifted_signal_on_real_bars_is_rejected(real_bars, tmp_path):
+    outcome = probation("verify", PEEK, "--data", real_bars, *COSTS, "--out", tmp_path / "c.json")
+    assert outcome.exit_code == 1
+    assert "REJECT: it looks ahead" in outcome.stdout
+    assert json.loads((tmp_path / "c.json").read_text())["verdict"] == "REJECT"
+
+
+@pytest.fixture
+def on_file(tmp_path):
+    def run(code, *flags, command="verify", name=""):
+        (tmp_path / "s.py").write_text(code)
+        return probation(command, f"{tmp_path / 's.py'}{name}", "--data", TWO_SYMBOLS, *flags)
+
+    return run
+
+
+FLAT = "def signal(df, w=0):\n    print('noise')\n    return [w] * len(df)\n"
+IDLE = "class {}:\n    def on_market_event(self, event, data): pass\n"
+
+
+def test_json_is_alone_on_stdout_and_params_are_typed(on_file):
+    outcome = on_file(FLAT, *COSTS, "--json", "--param", "w=0.25")
+    assert json.loads(outcome.stdout)["inputs"]["strategy"]["params"] == {"w": 0.25}
+    assert "noise" in outcome.stderr
+
+
+def test_a_bare_file_is_searched_for_signal_and_then_for_its_one_class(on_file):
+    assert on_file(IDLE.format("A"), *COSTS, command="run").exit_code == 0
+    two = IDLE.format("A") + IDLE.format("B")
+    assert on_file(two + FLAT, *COSTS, command="run").exit_code == 0
+    assert on_file(two, *COSTS, command="run", name=":B").exit_code == 0
+
+
+@pytest.mark.parametrize("command", ["run", "verify"])
+@pytest.mark.parametrize(
+    ("code", "flags", "cause"),
+    [
+        (FLAT, ["--slippage-bps", "5"], "Costs are required"),
+        (FLAT, [*COSTS, "--fee-flat", "1"], "give one of"),
+        (FLAT, [*COSTS, "--cash", "lots"], "--cash must be a number"),
+        (FLAT, [*COSTS, "--param", "w"], "NAME=VALUE"),
+        (FLAT, [*COSTS, "--param", "v=1"], "'v'"),
+        (FLAT, [*COSTS, "--data", "missing.csv"], "missing.csv"),
+        ("def signal(:", COSTS, "not valid Python"),
+        ("import nowhere", COSTS, "s.py, line 1: No module named 'nowhere'"),
+        (IDLE.format("A") + IDLE.format("B"), COSTS, "It defines: A, B"),
+        ("def signal(df):\n    return df['Close']", COSTS, "--keep-headers"),
+    ],
+)
+def test_bad_input_exits_2_with_the_cause_in_one_line(on_file, command, code, flags, cause):
+    outcome = on_file(code, *flags, command=command)
+    assert (outcome.exit_code, outcome.stdout) == (2, "")
+    [line] = outcome.stderr.splitlines()
+    assert cause in line
+
+
+@pytest.mark.parametrize("command", ["run", "verify"])
+def test_a_crash_is_a_finding_and_its_text_stays_text(on_file, command):
+    outcome = on_file(
+        "def signal(df):\n    raise OSError('[/red]\\x1b[2J')", *COSTS, command=command
+    )
+    assert outcome.exit_code == 1
+    assert "[/red]" in outcome.output
+    assert "\x1b" not in outcome.output
