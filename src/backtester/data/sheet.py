@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from datetime import tzinfo
 from functools import cached_property
-from typing import Any, TypeAlias
+from typing import Any, Literal, TypeAlias
 
 import numpy as np
 import pandas as pd
@@ -43,6 +43,15 @@ class Track:
         return None
 
 
+@dataclass(frozen=True)
+class Provenance:
+    """What is known of the bars beyond their numbers."""
+
+    notes: tuple[str, ...] = ()  # what was tidied or noticed when reading
+    stamps: Literal["open", "close"] | None = None  # the end of an intraday bar that names it
+    includes: frozenset[str] = frozenset()  # "splits", "dividends": already in the prices
+
+
 @dataclass(frozen=True, eq=False)
 class Sheet:
     """Cutting and rewriting happen here, so that the frame and the bars never disagree."""
@@ -53,6 +62,13 @@ class Sheet:
     zone: tzinfo | None
     tracks: Mapping[str, Track]  # by symbol, sorted
     extras: tuple[int, ...] = ()  # columns that hold no time, symbol or field
+    provenance: Provenance = Provenance()
+    unlisted: frozenset[str] = frozenset()  # symbols whose bars were all cut away
+
+    @property
+    def is_universe(self) -> bool:
+        """A cut table keeps the shape of the whole, even while only one symbol has listed."""
+        return len(self.tracks) + len(self.unlisted) > 1
 
     @cached_property
     def timeline(self) -> Nanos:
@@ -90,8 +106,14 @@ class Sheet:
             for symbol, track in self.tracks.items()
             if (count := track.count_until(time))
         }
-        times, labels = self.times[rows], self.labels[rows]
-        return replace(self, frame=frame, times=times, labels=labels, tracks=tracks)
+        return replace(
+            self,
+            frame=frame,
+            times=self.times[rows],
+            labels=self.labels[rows],
+            tracks=tracks,
+            unlisted=self.unlisted | (self.tracks.keys() - tracks.keys()),
+        )
 
     def rewritten(self, values: Mapping[str, Mapping[str, Floats]]) -> "Sheet":
         """The same rows with other numbers, given by symbol and field."""
@@ -132,7 +154,7 @@ def standard_sheet(sheet: Sheet, index: pd.DatetimeIndex) -> Sheet:
     order = np.argsort(times, kind="stable")
     stamps = index[sheet.timeline.searchsorted(times[order])]
     columns: dict[str, Any] = {"timestamp": stamps}
-    if len(tracks) > 1:
+    if sheet.is_universe:
         columns["symbol"] = pd.Index(list(sheet.tracks)).repeat(sizes)[order]
     for field in FIELDS:
         columns[field] = np.concatenate([track.values[field] for track in tracks])[order]
@@ -145,4 +167,5 @@ def standard_sheet(sheet: Sheet, index: pd.DatetimeIndex) -> Sheet:
             sheet.tracks.items(), np.split(row_of, np.cumsum(sizes)[:-1]), strict=True
         )
     }
-    return Sheet(pd.DataFrame(columns, copy=False), times[order], stamps, sheet.zone, placed)
+    frame = pd.DataFrame(columns, copy=False)
+    return replace(sheet, frame=frame, times=times[order], labels=stamps, tracks=placed, extras=())
