@@ -111,9 +111,13 @@ def periods_per_year(index: pd.DatetimeIndex) -> float:
         conventional = min(usual, key=lambda count: abs(math.log(count * step / YEAR)))
     else:
         days = to_nanos(index.tz_localize(None)) // DAY
-        trades_weekends = {5, 6} <= set(np.unique((days + 3) % 7).tolist())
-        overnight = steps[np.diff(days) > 0]
-        if step < DAY and (overnight == step).any():
+        weekdays = set(np.unique((days + 3) % 7).tolist())
+        round_the_clock = step < DAY and (steps[np.diff(days) > 0] == step).any()
+        never_closes = (
+            step != DAY and (steps == step).all() and days[0] < days[-1] and len(steps) > 2
+        )
+        trades_weekends = {5, 6} <= weekdays or never_closes
+        if round_the_clock or (step > DAY and len(steps) > 2):
             bars_a_day = DAY / step
         else:
             bars_a_day = float(np.median(np.unique(days, return_counts=True)[1]))

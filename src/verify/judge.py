@@ -45,7 +45,7 @@ def verify_strategy(
     options are the Engine's.
     """
     settings = Settings.checked(initial_cash, fees, slippage, options)
-    subject = StrategySubject(source_of(strategy), params or {}, rebalance, settings)
+    subject = StrategySubject(source_of(strategy, dict(params or {})), rebalance, settings)
     return _judge(subject, settings.cut(as_market_data(data, keep_headers)), n_trials)
 
 
@@ -56,8 +56,8 @@ def verify_run(result: Result, *, n_trials: int | None = None) -> Report:
             f"verify_run takes the Result of engine.run(), not a {type(result).__name__}."
         )
     inputs = result.inputs
-    source = MemorySource(inputs.strategy, inputs.name, None)
-    return _judge(StrategySubject(source, {}, None, inputs.settings), inputs.data, n_trials, result)
+    source = MemorySource(inputs.strategy, inputs.name, None, {})
+    return _judge(StrategySubject(source, None, inputs.settings), inputs.data, n_trials, result)
 
 
 def _judge(
@@ -69,7 +69,7 @@ def _judge(
     params: Mapping[str, Any]
     if claimed and subject.source.stale:
         # With no copy of the code, the orders are all that tells this run from another.
-        strategy, params = describe_strategy(_decisions(claimed), {}, None), subject.params
+        strategy, params = describe_strategy(_decisions(claimed), {}, None), {}
         evidence = replace(evidence, not_rerun=subject.source.stale)
     else:
         strategy, params = _identify(subject)
@@ -81,13 +81,12 @@ def _judge(
 
 
 def _identify(subject: StrategySubject) -> tuple[dict[str, Any], Mapping[str, Any]]:
-    with subject.source.fresh() as code:
-        bound = subject.bound_params(code)
-        if isinstance(code, Signal):
-            subject = StrategySubject(subject.source, code.params, code.rebalance, subject.settings)
-            code = code.function
-            bound = subject.bound_params(code)
-        return describe_strategy(code, bound, subject.rebalance), subject.params
+    with subject.source.fresh() as (code, params):
+        bound = subject.bound_params(code, params)
+        if not isinstance(code, Signal):
+            return describe_strategy(code, bound, subject.rebalance), subject.source.params
+        bound = subject.bound_params(code.function, code.params)
+        return describe_strategy(code.function, bound, code.rebalance), code.params
 
 
 def _observe(subject: StrategySubject, evidence: Evidence) -> Evidence:

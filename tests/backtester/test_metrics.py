@@ -97,7 +97,9 @@ def stock_session(days, bars=26):
         (stock_session(5), 6552),
         (stock_session(400).tz_localize("America/New_York"), 6552),
         (pd.date_range("2020-01-03 19:00", periods=60, freq="h"), 8760),
-        (pd.date_range("2020-01-01", periods=500, freq="2D"), 182.625),
+        (pd.date_range("2020-01-06", periods=1000, freq="5min"), 105_120),
+        (pd.date_range("2020-01-01", periods=25, freq="3D"), 122),
+        (pd.date_range("2020-01-01", periods=500, freq="2D"), 182),
     ],
 )
 def test_bars_per_year_are_inferred(index, expected):
@@ -132,3 +134,8 @@ def test_a_named_baseline_is_bought_when_it_lists():
 def test_a_bad_baseline_is_refused_before_the_run(choice):
     with pytest.raises(UsageError, match="baseline"):
         engine(PAIR, {}, baseline=choice)
+
+
+def test_the_baseline_keeps_no_cash_for_a_symbol_that_was_gone_before_the_start():
+    data = market(AAA=[1, None, None, None], BBB=[100, 100, 100, 200])
+    assert engine(data, {}, warmup=1).run().baseline.metrics.total_return == 1

@@ -53,6 +53,7 @@ def test_a_weight_is_decided_at_its_rows_close_however_it_is_returned(shape, out
         (TWO.set_index(["date", "symbol"]), lambda df: only_at_20(df).swaplevel().sort_index()),
         (TWO, lambda df: df.pivot(index="date", columns="symbol", values="close") == 20),
         (TWO, lambda df: df.groupby("symbol")["close"].rolling(1).mean() == 20),
+        (TWO.set_index(["date", "symbol"]), lambda df: df.groupby("symbol").apply(only_at_20)),
         (TWO, lambda df: pd.DataFrame({"AAA": [1]}, index=[day(1)])),
     ],
 )
@@ -141,3 +142,12 @@ def test_code_written_for_the_files_own_headers_is_told_of_the_option(tmp_path, 
         engine(path, signal).run()
     kept = MarketData.from_csv(path, keep_headers=True)
     assert fills(engine(kept, signal).run()) == [(1, "XYZ", 500, 20)]
+
+
+@pytest.mark.parametrize(
+    "strip", [lambda t: t.dt.tz_convert(None), lambda t: t.dt.tz_localize(None)]
+)
+def test_an_index_that_lost_its_zone_is_read_in_the_way_that_fits(strip):
+    zoned = ONE.assign(date=pd.date_range("2024-01-02 09:00", periods=4, freq="h", tz="Asia/Tokyo"))
+    run = engine(zoned, lambda df: only_at_20(df).set_axis(strip(df["date"]))).run()
+    assert list(run.trades["fill_price"]) == [40, 50]

@@ -130,3 +130,18 @@ def test_a_saved_certificate_is_strict_json(certify, tmp_path):
     assert (saved["schema"], saved["metrics"]["sharpe"]) == ("probation/strategy-verdict/1", None)
     with pytest.raises(UsageError, match="Cannot write"):
         certificate.save(tmp_path / "missing" / "cert.json")
+
+
+@pytest.mark.parametrize(
+    "code",
+    [
+        "import enum\nclass M(enum.Enum):\n A = 1\n def w(self): return 0.5\nw = lambda: M.A.w()",
+        "import functools\nclass D:\n def __init__(s, f): functools.update_wrapper(s, f)\n"
+        " def __call__(s): return 0.5\nw = D(len)",
+        "def half(): return 0.5\nw = lambda: globals()['ha' + 'lf']()",
+        "import pandas\nK = 0.5\nw = lambda: pandas.DataFrame({'a': [1]}).eval('a * @K')[0]",
+    ],
+)
+def test_the_id_covers_code_that_is_reached_indirectly(certify, code):
+    code += "\ndef signal(df): return [w()] * len(df)"
+    assert certify(code).id == certify(code).id != certify(code.replace("0.5", "0.6")).id

@@ -1,4 +1,6 @@
 import contextlib
+import enum
+import functools
 import math
 import os
 import sys
@@ -303,3 +305,43 @@ def test_a_cost_model_with_state_starts_afresh_in_each_run():
         ).result.metrics
         == result.metrics
     )
+
+
+class Mode(enum.Enum):
+    FOLLOW, FADE = 1, 2
+
+
+MARGIN = 0.1
+
+
+def by_mode(df, mode=Mode.FOLLOW):
+    return trend(df) if mode is Mode.FOLLOW else ~trend(df)
+
+
+def test_an_enum_parameter_is_the_one_that_the_copied_code_knows():
+    given = judge(by_mode, TRENDING, params={"mode": Mode.FOLLOW})
+    assert given.result.metrics == judge(trend, TRENDING).result.metrics
+
+
+class Lazy(Trend):
+    @functools.cached_property
+    def unused(self):
+        return 1
+
+
+@pytest.mark.parametrize("strategy", [lambda df: df.eval("close > open + @MARGIN"), Lazy])
+def test_ordinary_python_survives_being_copied(strategy):
+    assert judge(strategy).check("causality").status == "pass"
+
+
+def test_a_class_made_by_a_bare_exec_is_copied_not_changed():
+    namespace = {}
+    exec("class S:\n seen = []\n def on_market_event(s, e, d): s.seen.append(1)", namespace)
+    judge(namespace["S"])
+    assert namespace["S"].seen == []
+
+
+def test_a_weight_for_a_symbol_that_lists_late_is_not_a_leak():
+    pair = pd.concat([NOISE.assign(symbol="A"), NOISE.iloc[150:].assign(symbol="B")])
+    report = judge(lambda df: pd.DataFrame({"B": 1.0}, index=df["timestamp"].unique()), pair)
+    assert report.check("causality").status == "pass"

@@ -5,7 +5,7 @@ import site
 import sys
 import sysconfig
 from pathlib import Path
-from types import ModuleType
+from types import FunctionType, ModuleType
 
 OUR_PACKAGES = ("backtester", "verify")
 
@@ -47,4 +47,7 @@ def is_user_module(module: ModuleType | None) -> bool:
 
 def is_user_defined(thing: object) -> bool:
     """For a function or a class."""
-    return is_user_module(sys.modules.get(getattr(thing, "__module__", None) or ""))
+    home = getattr(thing, "__module__", None) or ""
+    if home == "builtins" and isinstance(thing, type):  # as when exec() is given no __name__
+        return any(isinstance(member, FunctionType) for member in vars(thing).values())
+    return is_user_module(sys.modules.get(home))

@@ -16,6 +16,7 @@ from cloudpickle import cloudpickle as by_value
 
 from backtester.errors import ProbationError
 from backtester.isolation.origin import is_user_defined, is_user_module
+from backtester.isolation.reach import reached_globals
 
 T = TypeVar("T")
 
@@ -88,7 +89,11 @@ class _Freezer(cloudpickle.Pickler):  # type: ignore[misc]
             return build, (*args[:-2], None, args[-1]), *rest
         if isinstance(thing, FunctionType) and _has_user_globals(thing):
             self._share_namespace(thing.__globals__)
-            return self._dynamic_function_reduce(thing)
+            build, args, (attributes, slots), *rest = self._dynamic_function_reduce(thing)
+            slots["__globals__"] |= reached_globals(thing)
+            return build, args, (attributes, slots), *rest
+        if isinstance(thing, functools.cached_property):  # it holds a lock before Python 3.12
+            return functools.cached_property, (thing.func,), {"attrname": thing.attrname}
         if isinstance(thing, ModuleType) and is_user_module(thing):
             state = {k: v for k, v in vars(thing).items() if k not in _IMPORT_MACHINERY}
             return _identity, (self._shell(thing.__name__),), state, None, None, _fill_module

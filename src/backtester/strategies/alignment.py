@@ -7,7 +7,7 @@ import pandas as pd
 
 from backtester.data.sheet import Floats, Sheet
 from backtester.errors import ProbationError
-from backtester.times import Nanos, to_nanos
+from backtester.times import Nanos, to_index, to_nanos
 
 NO_TIME = np.iinfo(np.int64).min
 
@@ -42,7 +42,7 @@ def weights_by_bar(output: object, sheet: Sheet) -> Floats:
 def _is_lone_column(output: pd.DataFrame, sheet: Sheet) -> bool:
     if output.shape[1] != 1:
         return False
-    return len(sheet.tracks) == 1 or str(output.columns[0]) not in sheet.tracks
+    return not sheet.is_universe or str(output.columns[0]) not in {*sheet.tracks, *sheet.unlisted}
 
 
 def _symbol_level(index: "pd.Index[Any]", sheet: Sheet) -> int | None:
@@ -57,6 +57,7 @@ def _symbol_level(index: "pd.Index[Any]", sheet: Sheet) -> int | None:
 
 def _fill_from_wide(weights: Floats, output: pd.DataFrame, sheet: Sheet) -> None:
     columns = {symbol: at for at, symbol in enumerate(sheet.tracks)}
+    output = output.loc[:, [str(name) not in sheet.unlisted for name in output.columns]]
     names = list(map(str, output.columns))
     if strangers := [name for name in names if name not in columns]:
         raise SignalError(
@@ -75,12 +76,13 @@ def _by_row(output: object, sheet: Sheet) -> Floats:
     values = _floats(output)
     if isinstance(output, pd.Series) and not output.index.equals(index):
         labels = output.index
-        if index.is_unique and labels.nlevels == index.nlevels and _within(labels, index):
+        if index.is_unique and _within(labels, index):
             _require_unique(labels)
             return _take(values, labels.get_indexer(index))
-        if labels.nlevels > 1 and _within(labels.get_level_values(-1), index):
+        keys: Any = list(range(labels.nlevels - index.nlevels))
+        if keys and _within(labels.droplevel(keys), index):
             # groupby().apply() and .rolling() put their keys in front of the rows' own labels.
-            return _by_row(output.set_axis(labels.get_level_values(-1)), sheet)
+            return _by_row(output.droplevel(keys), sheet)
         if not labels.equals(pd.RangeIndex(len(index))):
             if len(sheet.tracks) > 1:
                 raise SignalError(
@@ -98,16 +100,14 @@ def _by_row(output: object, sheet: Sheet) -> Floats:
 
 def _within(labels: "pd.Index[Any]", index: "pd.Index[Any]") -> bool:
     comparable = isinstance(labels, pd.DatetimeIndex) == isinstance(index, pd.DatetimeIndex)
-    return comparable and bool(labels.isin(index).all())
+    return comparable and labels.nlevels == index.nlevels and bool(labels.isin(index).all())
 
 
 def _rows_by_time(labels: "pd.Index[Any]", wanted: Nanos, sheet: Sheet) -> Any:
     """For each wanted time, the position of its label, or -1."""
     _require_unique(labels)
     if isinstance(labels, pd.DatetimeIndex):
-        if labels.tz is None or sheet.zone is None:
-            labels = labels.tz_localize(sheet.zone, ambiguous="NaT", nonexistent="NaT")
-        times = to_nanos(labels)
+        times = _times_of(labels, sheet)
     else:
         spellings = sheet.labels if _within(labels, sheet.labels) else sheet.frame.index
         first = ~spellings.duplicated()
@@ -119,8 +119,22 @@ def _rows_by_time(labels: "pd.Index[Any]", wanted: Nanos, sheet: Sheet) -> Any:
             f"The signal's index ({labels[0]!r}, ...) matches no row or time of the table. "
             "Keep the table's index, or index the weights by its times."
         )
-    _require_unique(pd.Index(times[known]))
+    _require_unique(to_index(times[known], sheet.zone))
     return np.append(known, -1)[pd.Index(times[known]).get_indexer(pd.Index(wanted))]
+
+
+def _times_of(labels: pd.DatetimeIndex, sheet: Sheet) -> Nanos:
+    if sheet.zone is None:
+        return to_nanos(labels.tz_localize(None))
+    if labels.tz is not None:
+        return to_nanos(labels)
+    # `.values` leaves UTC, and `tz_localize(None)` local time: take the one that fits the bars.
+    local = labels.tz_localize(sheet.zone, ambiguous="NaT", nonexistent="NaT")
+    readings = to_nanos(labels), to_nanos(local)
+    as_utc, as_local = (np.isin(times, sheet.times).sum() for times in readings)
+    if as_utc == as_local and not np.array_equal(*readings):
+        raise SignalError(f"The signal's index has no time zone. Keep the table's, {sheet.zone}.")
+    return readings[0] if as_utc > as_local else readings[1]
 
 
 def _require_unique(labels: "pd.Index[Any]") -> None:

@@ -8,7 +8,7 @@ from backtester.money import ROUND_DOWN, Number
 
 
 class BuyAndHold:
-    """Buy once and hold: one symbol, weights by symbol, or equal parts of all that are listed.
+    """Buy once and hold: one symbol, weights by symbol, or equal parts of all on the first bar.
 
     A named symbol that lists late has its weight kept in cash, and brings one rebalance.
     """
@@ -19,8 +19,7 @@ class BuyAndHold:
 
     def on_market_event(self, event: MarketEvent, data: DataHandle) -> list[TargetEvent] | None:
         if self.weights is None:
-            listed = data.panel(1).columns
-            self.weights = dict.fromkeys(listed, ROUND_DOWN.divide(1, len(listed)))
+            self.weights = dict.fromkeys(event.symbols, ROUND_DOWN.divide(1, len(event.symbols)))
         if self._waiting is None:
             self._waiting = set(self.weights)
         if not self._waiting or not (arrived := set(filter(data.count, self._waiting))):

@@ -1,16 +1,15 @@
 """Hashes of code, state and bars that are the same in every process and folder."""
 
-import dis
 import hashlib
 import json
 import sys
 from collections.abc import Iterator, Mapping
 from datetime import date, timedelta
 from decimal import Decimal
-from enum import Enum
+from enum import Enum, EnumType
 from functools import cached_property
 from importlib.machinery import PathFinder
-from pathlib import Path
+from pathlib import Path, PurePath
 from types import FunctionType, ModuleType
 from typing import Any
 
@@ -20,8 +19,9 @@ import pandas as pd
 from backtester import MarketData
 from backtester.data.sheet import FIELDS
 from backtester.isolation.origin import is_user_defined, is_user_file, is_user_module
+from backtester.isolation.reach import operands, reached_globals
 from backtester.money import EXACT
-from verify.certificates.source_text import canonical_code, nested_code
+from verify.certificates.source_text import canonical_code
 
 # Python keeps these in a class or module by itself, and some name the file or a line.
 BOOKKEEPING = {
@@ -97,7 +97,13 @@ class _Walk:
             case bytes() | bytearray() | complex() | date() | timedelta() | np.generic():
                 return [type(thing).__name__, str(thing)]
             case Enum():
-                return ["enum", type(thing).__name__, thing.name, self.describe(thing.value)]
+                return ["enum", thing.name, self.describe([type(thing), thing.value])]
+            case EnumType() if is_user_defined(thing):
+                own = {n: m for n, m in vars(thing).items() if n[0] != "_" or n[:2] == "__"}
+                values = {name: member.value for name, member in thing.__members__.items()}  # type: ignore[var-annotated]
+                return ["enum", thing.__name__, self._members({**own, **values, "__new__": None})]
+            case PurePath():
+                return ["path", thing.name if thing.suffix else ""]  # folders differ by machine
             case MarketData():
                 return ["bars", data_digest(thing)]
             case np.ndarray():
@@ -125,7 +131,7 @@ class _Walk:
                 return self.describe([thing.fget, thing.fset])
             case cached_property():
                 return self.describe(thing.func)
-            case _ if "__wrapped__" in dir(thing):
+            case _ if "__wrapped__" in dir(thing) and not is_user_defined(type(thing)):
                 return self.describe(thing.__wrapped__)
         if type(thing) in (list, tuple):
             return [type(thing).__name__, *map(self.describe, thing)]
@@ -141,16 +147,12 @@ class _Walk:
         }
 
     def _function(self, function: FunctionType) -> Any:
-        codes = list(nested_code(function.__code__))
-        operations = [op for code in codes for op in dis.get_instructions(code)]
-        used = {op.argval for op in operations if op.opname in ("LOAD_GLOBAL", "LOAD_NAME")}
-        reached = {name: function.__globals__[name] for name in used & function.__globals__.keys()}
-        imported = {op.argval for op in operations if op.opname == "IMPORT_NAME"}
+        imported = operands(function.__code__, "IMPORT_NAME")
         return [
             canonical_code(function.__code__),
             self.describe([function.__defaults__, function.__kwdefaults__]),
             self._cells(function.__closure__),
-            self._members(reached),
+            self._members(reached_globals(function)),
             self._members(vars(function)),
             [_user_module_text(name) for name in sorted(imported)],
         ]

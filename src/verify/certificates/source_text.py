@@ -4,9 +4,10 @@ import ast
 import functools
 import linecache
 import warnings
-from collections.abc import Iterator
 from types import CodeType
 from typing import Any
+
+from backtester.isolation.reach import nested_code
 
 DEFINITIONS = (ast.FunctionDef, ast.AsyncFunctionDef, ast.Lambda)
 
@@ -20,13 +21,6 @@ def canonical_code(code: CodeType) -> Any:
     if len(candidates) == 1 and (code.co_firstlineno, shape) in shapes:
         return ast.unparse(candidates[0])
     return shape
-
-
-def nested_code(code: CodeType) -> Iterator[CodeType]:
-    yield code
-    for constant in code.co_consts:
-        if isinstance(constant, CodeType):
-            yield from nested_code(constant)
 
 
 def _shape(code: CodeType) -> tuple[Any, ...]:

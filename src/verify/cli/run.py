@@ -35,11 +35,11 @@ def run(backtest: Backtest, as_json: Json = False) -> None:
 
 def _run(backtest: Backtest) -> Result | Crash:
     settings = Settings.checked(**backtest.costs(), options=backtest.options())
-    source = source_of(backtest.strategy)
-    subject = StrategySubject(source, backtest.params(), backtest.schedule(), settings)
+    source = source_of(backtest.strategy, backtest.params())
+    subject = StrategySubject(source, backtest.schedule(), settings)
     data = settings.cut(backtest.market_data())
-    with source.fresh() as code:
-        subject.bound_params(code)
+    with source.fresh() as (code, params):
+        subject.bound_params(code, params)
     try:
         return subject.run(data)[0]
     except CANNOT_JUDGE:

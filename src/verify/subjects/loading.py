@@ -5,8 +5,9 @@ import importlib.util
 import inspect
 import linecache
 import os
+import pickle
 import sys
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 from types import ModuleType
 from typing import Any, Protocol
@@ -26,20 +27,25 @@ class Source(Protocol):
     name: str
     stale: str | None  # why copies share their state, if they do
 
-    def fresh(self) -> contextlib.AbstractContextManager[Any]:
-        """The function, class or instance, untouched by earlier calls."""
+    params: Mapping[str, Any]
+
+    def fresh(self) -> contextlib.AbstractContextManager[tuple[Any, Mapping[str, Any]]]:
+        """The function, class or instance and its parameters, untouched by earlier calls."""
         ...
 
 
-def source_of(code: object) -> Source:
+def source_of(code: object, params: Mapping[str, Any]) -> Source:
     if isinstance(code, str | os.PathLike):
-        return FileSource(os.fspath(code))
-    return MemorySource(Snapshot.take(code), name_of(code), code)
+        return FileSource(os.fspath(code), params)
+    # Copied together, so that an enum among the parameters is still the one that the code knows.
+    return MemorySource(Snapshot.take((code, params)), name_of(code), code, params)
 
 
 class MemorySource:
-    def __init__(self, snapshot: Snapshot[Any], name: str, original: object) -> None:
-        self.name, self._snapshot, self._original = name, snapshot, original
+    def __init__(
+        self, snapshot: Snapshot[Any], name: str, original: object, params: Mapping[str, Any]
+    ) -> None:
+        self.name, self.params, self._snapshot, self._original = name, params, snapshot, original
         self.stale: str | None = None
         try:
             snapshot.restore()
@@ -47,8 +53,9 @@ class MemorySource:
             self.stale = str(error)
 
     @contextlib.contextmanager
-    def fresh(self) -> Iterator[Any]:
-        yield self._original if self.stale else self._snapshot.restore()
+    def fresh(self) -> Iterator[tuple[Any, Mapping[str, Any]]]:
+        copy = (self._original, self.params) if self.stale else self._snapshot.restore()
+        yield copy if isinstance(copy, tuple) else (copy, {})
 
 
 class FileSource:
@@ -56,7 +63,13 @@ class FileSource:
 
     stale: str | None = None
 
-    def __init__(self, spec: str) -> None:
+    def __init__(self, spec: str, params: Mapping[str, Any]) -> None:
+        self.params = params
+        try:
+            # Importable classes go by name, so they resolve in the freshly imported modules.
+            self._frozen_params: bytes | None = pickle.dumps(params)
+        except Exception:
+            self._frozen_params = None
         head, _, tail = spec.rpartition(":")
         file, self._attribute = (head, tail) if head and tail.isidentifier() else (spec, "")
         self.path = Path(file).expanduser().resolve()
@@ -72,8 +85,10 @@ class FileSource:
             raise LoadError(f"{file} is not valid Python: {error}.") from None
 
     @contextlib.contextmanager
-    def fresh(self) -> Iterator[Any]:
-        module = ModuleType(f"probation_subject_{self.path.stem}")
+    def fresh(self) -> Iterator[tuple[Any, Mapping[str, Any]]]:
+        stem = self.path.stem
+        imported = getattr(sys.modules.get(stem), "__file__", None) == str(self.path)
+        module = ModuleType(stem if imported else f"probation_subject_{stem}")
         module.__file__ = filename = str(self.path)
         linecache.cache[filename] = (0, None, self._text.splitlines(keepends=True), filename)
         try:
@@ -82,7 +97,8 @@ class FileSource:
                     exec(self._code, vars(module))
                 except USER_FAULTS as error:
                     raise LoadError(f"{self.name} fails to load: {Crash.of(error)}") from error
-                yield self._pick(vars(module))
+                frozen = self._frozen_params
+                yield self._pick(vars(module)), pickle.loads(frozen) if frozen else self.params
         finally:
             linecache.cache.pop(filename, None)
 
@@ -97,7 +113,8 @@ class FileSource:
             if self._attribute not in namespace:
                 raise LoadError(f"{self.path.name} has no {self._attribute!r}. {choices}")
             return namespace[self._attribute]
-        if callable(namespace.get("signal")):
+        signal = namespace.get("signal")
+        if callable(signal) and getattr(signal, "__module__", None) not in sys.stdlib_module_names:
             return namespace["signal"]
         classes = {c for c in own.values() if inspect.isclass(c) and hasattr(c, "on_market_event")}
         if len(classes) == 1:

@@ -12,7 +12,6 @@ from backtester import MarketData, Result, Signal, Strategy, TargetEvent, UsageE
 from backtester.data.sheet import Floats, Sheet
 from backtester.engine import as_strategy
 from backtester.events import Instruction
-from backtester.isolation.snapshot import Snapshot
 from backtester.result import Inputs, unused
 from backtester.settings import Settings
 from backtester.simulation import Simulation
@@ -24,14 +23,10 @@ from verify.subjects.output import Output
 class StrategySubject:
     """A signal is observed by its weights, an event strategy by its orders as submitted."""
 
-    def __init__(
-        self, source: Source, params: Mapping[str, Any], rebalance: Rebalance, settings: Settings
-    ) -> None:
-        self.source, self.params, self.rebalance = source, dict(params), rebalance
-        self.settings = settings
-        self._frozen_params = Snapshot.take(self.params)
+    def __init__(self, source: Source, rebalance: Rebalance, settings: Settings) -> None:
+        self.source, self.rebalance, self.settings = source, rebalance, settings
 
-    def bound_params(self, code: Any) -> dict[str, Any]:
+    def bound_params(self, code: Any, params: Mapping[str, Any]) -> dict[str, Any]:
         """The parameters with their defaults. Refuses any that the code cannot take."""
         if inspect.isclass(code) and not hasattr(code, "on_market_event"):
             raise UsageError(f"{code.__name__} has no on_market_event(event, data) method.")
@@ -41,13 +36,13 @@ class StrategySubject:
         if not inspect.isclass(code):
             as_strategy(code)
             if not is_signal:
-                if self.params:
+                if params:
                     raise UsageError("params= needs a class or a function, not an instance.")
                 return {}
         Signal(code, rebalance=self.rebalance)
         signature = inspect.signature(code)
         try:
-            bound = signature.bind(*[None] * is_signal, **self.params)
+            bound = signature.bind(*[None] * is_signal, **dict(sorted(params.items())))
         except TypeError as error:
             raise UsageError(
                 f"{self.source.name} takes {signature}, but: {error}. Check params= (--param)."
@@ -57,9 +52,7 @@ class StrategySubject:
 
     @contextlib.contextmanager
     def _strategy(self) -> Iterator[Strategy]:
-        frozen = self._frozen_params
-        params = self.params if frozen.problem else frozen.restore()
-        with self.source.fresh() as code:
+        with self.source.fresh() as (code, params):
             if inspect.isclass(code):
                 yield as_strategy(code(**params))
             elif isinstance(code, Strategy):
