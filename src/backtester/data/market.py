@@ -3,63 +3,66 @@
 import os
 from functools import cached_property
 from pathlib import Path
-from typing import Any, Self, TypeAlias
+from typing import Any, Self, TypeAlias, Unpack
 
 import numpy as np
 import pandas as pd
 
 from backtester.data.errors import DataError, UnknownSymbolError
-from backtester.data.files import is_parquet, read_file
-from backtester.data.frames import read_frame
+from backtester.data.files import ReadKeywords, ReadOptions, read_frame, read_path
 from backtester.data.sheet import FIELDS, Floats, Sheet, standard_sheet
 from backtester.errors import UsageTypeError
 from backtester.times import spell_time, to_index
 
 FilePath: TypeAlias = str | os.PathLike[str]
-UNNAMED = "ASSET"
 
 
 class MarketData:
     """Bars for one or more symbols.
 
-    `frame` is a long table (a time, a symbol, open, high, low, close, optional volume) or one
-    symbol's bars, which `symbol` then names. With `keep_headers`, user code is handed the table
-    in its own shape rather than under the standard headers.
+    `frame` is a long table (a time, a symbol, open, high, low, close, optional volume), one
+    symbol's bars, or a wide table with two levels of headers. What is ambiguous or wrong raises
+    DataError, and `notes` says what was tidied. Every constructor takes these options:
+
+    - `symbol`: the name of bars that have none.
+    - `columns`: headers or positions (from 1) by role, such as `{"close": "Last"}`.
+    - `dayfirst`, `date_format`: how to read 01/02/2024, or any `strptime` format.
+    - `decimal`: the decimal mark, "." or ",".
+    - `encoding`: of a text file.
+    - `timezone`: the market's zone, for intraday times.
+    - `stamps`: "open" or "close", the end of an intraday bar that its time names.
+    - `adjust`: scale the prices to the adjusted close.
+    - `keep_headers`: hand user code the table's own shape rather than the standard headers.
     """
 
     def __init__(
-        self, frame: pd.DataFrame, *, symbol: str | None = None, keep_headers: bool = False
+        self, frame: pd.DataFrame, *, keep_headers: bool = False, **options: Unpack[ReadKeywords]
     ) -> None:
         if not isinstance(frame, pd.DataFrame):
             raise DataError(
                 f"MarketData takes a DataFrame, not a {type(frame).__name__}. "
                 "For a file, use MarketData.from_csv(path) or MarketData.from_parquet(path)."
             )
-        self._hold(read_frame(frame.copy(), "The table", symbol or UNNAMED), keep_headers)
+        self._hold(read_frame(frame.copy(), ReadOptions.of(options)), keep_headers)
 
     @classmethod
     def from_csv(
-        cls, path: FilePath, *, symbol: str | None = None, keep_headers: bool = False
+        cls, path: FilePath, *, keep_headers: bool = False, **options: Unpack[ReadKeywords]
     ) -> Self:
-        """Read a CSV file. One without a symbol column is named after the file."""
-        return cls._from_file(Path(path), False, symbol, keep_headers)
+        """Read a text file or a folder of them. Bars with no symbol are named after their file."""
+        if not isinstance(path, str | os.PathLike) or "\0" in str(path):
+            raise DataError(
+                f"Expected the path of a file or folder, not this {type(path).__name__}. "
+                "For a DataFrame, use MarketData(frame)."
+            )
+        return cls.of_sheet(read_path(Path(path), ReadOptions.of(options)), keep_headers)
 
     @classmethod
     def from_parquet(
-        cls, path: FilePath, *, symbol: str | None = None, keep_headers: bool = False
+        cls, path: FilePath, *, keep_headers: bool = False, **options: Unpack[ReadKeywords]
     ) -> Self:
-        """Read a Parquet file. One without a symbol column is named after the file."""
-        return cls._from_file(Path(path), True, symbol, keep_headers)
-
-    @classmethod
-    def _from_file(cls, path: Path, parquet: bool, symbol: str | None, keep_headers: bool) -> Self:
-        frame = read_file(path, parquet)
-        sheet = read_frame(frame, str(path), symbol or path.stem)
-        if keep_headers and not isinstance(frame.index, pd.DatetimeIndex):
-            stamps = to_index(sheet.times, sheet.zone).rename(sheet.labels.name)
-            frame = frame.drop(columns=stamps.name, errors="ignore").set_axis(stamps)
-            sheet = read_frame(frame.sort_index(kind="stable"), str(path), symbol or path.stem)
-        return cls.of_sheet(sheet, keep_headers)
+        """Read a Parquet file or a folder of them, by the same rules as `from_csv`."""
+        return cls.from_csv(path, keep_headers=keep_headers, **options)
 
     @classmethod
     def of_sheet(cls, sheet: Sheet, keep_headers: bool = True) -> Self:
@@ -77,6 +80,11 @@ class MarketData:
     def symbols(self) -> tuple[str, ...]:
         return tuple(self.tracks)
 
+    @property
+    def notes(self) -> tuple[str, ...]:
+        """What was tidied or noticed when reading."""
+        return self._source.provenance.notes
+
     def bars(self, symbol: str) -> pd.DataFrame:
         """All of one symbol's bars, indexed by time."""
         if symbol not in self.tracks:
@@ -91,6 +99,10 @@ class MarketData:
         names = ", ".join(self.symbols) if len(self.tracks) <= 5 else f"{len(self.tracks)} symbols"
         span = f"{spell_time(self.index[0])} to {spell_time(self.index[-1])}"
         return f"<MarketData: {names}; {len(self.timeline):,} bars, {span}>"
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        # Leaves the caches behind.
+        return self.of_sheet, (self._source, self._keep_headers)
 
     # The rest serves the engine and the verifier, and is not public.
 
@@ -150,8 +162,7 @@ DataLike: TypeAlias = MarketData | pd.DataFrame | FilePath
 
 
 def read_market_data(path: Path, **options: Any) -> MarketData:
-    read = MarketData.from_parquet if is_parquet(path) else MarketData.from_csv
-    return read(path, **options)
+    return MarketData.from_csv(path, **options)
 
 
 def as_market_data(data: DataLike, keep_headers: bool = False) -> MarketData:

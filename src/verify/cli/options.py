@@ -32,10 +32,14 @@ def _number(help: str) -> Any:
     return Option(help=help, metavar="NUMBER")
 
 
+def _reading(help: str, *flags: str, metavar: str | None = None) -> Any:
+    return Option(*flags, help=help, metavar=metavar, rich_help_panel="Reading the prices")
+
+
 @dataclass(frozen=True)
 class Backtest:
     strategy: Annotated[str, Argument(help="file.py, or file.py:name.")]
-    data: Annotated[Path, Option(help="Prices, as CSV or Parquet.")]
+    data: Annotated[Path, Option(help="Prices: a CSV or Parquet file, or a folder of them.")]
     slippage_bps: Annotated[str, _number("Slippage on every fill, in basis points.")]
     fee_bps: Annotated[str | None, _number("Commission, in basis points.")] = None
     fee_flat: Annotated[str | None, _number("Or: commission per fill.")] = None
@@ -44,9 +48,24 @@ class Backtest:
     param: Annotated[
         list[str] | None, Option(help="A parameter; repeat for more.", metavar="NAME=VALUE")
     ] = None
-    symbol: Annotated[str | None, Option(help="Name for a file with no symbol column.")] = None
+    symbol: Annotated[str | None, _reading("Name for a file with no symbol column.")] = None
+    column: Annotated[
+        list[str] | None,
+        _reading("A column by header or number; repeat for more.", metavar="ROLE=HEADER"),
+    ] = None
+    dayfirst: Annotated[
+        bool | None, _reading("How to read 01/02/2024.", "--dayfirst/--monthfirst")
+    ] = None
+    date_format: Annotated[str | None, _reading("Such as %y%m%d.")] = None
+    decimal: Annotated[str | None, _reading("The decimal mark: . or ,")] = None
+    encoding: Annotated[str | None, _reading("Such as cp1252.")] = None
+    timezone: Annotated[str | None, _reading("The market's zone, such as Asia/Tokyo.")] = None
+    stamps: Annotated[
+        str | None, _reading("The end of an intraday bar that its time names: open or close.")
+    ] = None
+    adjust: Annotated[bool, _reading("Scale prices to the adjusted close.", "--adjust")] = False
     keep_headers: Annotated[
-        bool, Option("--keep-headers", help="Give the code the file's headers and a time index.")
+        bool, _reading("Give the code the file's headers and a time index.", "--keep-headers")
     ] = False
     start: Annotated[str | None, Option(help="First date to trade and score.")] = None
     end: Annotated[str | None, Option(help="Last date.")] = None
@@ -64,7 +83,11 @@ class Backtest:
     on_reject: Annotated[str, Option(help="For a refused order: raise or record.")] = "raise"
 
     def market_data(self) -> MarketData:
-        return read_market_data(self.data, symbol=self.symbol, keep_headers=self.keep_headers)
+        spellings = "dayfirst", "date_format", "decimal", "encoding"
+        names = "symbol", *spellings, "timezone", "stamps", "adjust", "keep_headers"
+        options = {name: getattr(self, name) for name in names}
+        columns = dict(map(_role_and_header, self.column or ()))
+        return read_market_data(self.data, columns=columns, **options)
 
     def params(self) -> dict[str, Any]:
         return dict(map(_name_and_value, self.param or ()))
@@ -102,13 +125,20 @@ class Backtest:
         return None
 
 
+def _role_and_header(text: str) -> tuple[str, str]:
+    role, equals, header = (part.strip() for part in text.partition("="))
+    if not equals:
+        raise UsageError(f"--column takes ROLE=HEADER, such as close=Last, not {text!r}.")
+    return role, header
+
+
 def _name_and_value(text: str) -> tuple[str, Any]:
     name, equals, value = (part.strip() for part in text.partition("="))
     if not equals or not name.isidentifier():
         raise UsageError(f"--param takes NAME=VALUE, such as fast=10, not {text!r}.")
     try:
         return name, ast.literal_eval({"true": "True", "false": "False"}.get(value, value))
-    except (ValueError, SyntaxError):
+    except (ValueError, SyntaxError, TypeError, RecursionError, MemoryError):
         return name, value
 
 

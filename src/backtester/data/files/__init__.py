@@ -1,24 +1,56 @@
-"""Read users' price files into DataFrames."""
+"""Read users' price files and DataFrames.
+
+A file's bytes (`storage`) are split into a `Table` of cells (`dialect`, `delimited`). From there
+files and DataFrames take one path (`sheets`): `layout`, `rows`, `stamps`, `timeline`, `tracks`.
+"""
 
 from pathlib import Path
 
 import pandas as pd
-from pyarrow import csv
 
 from backtester.data.errors import DataError
+from backtester.data.files.delimited import read_delimited
+from backtester.data.files.folders import SUFFIXES, join_sheets, list_files
+from backtester.data.files.options import ReadKeywords, ReadOptions
+from backtester.data.files.sheets import read_sheet
+from backtester.data.files.storage import Allowance, opening_bytes, read_bytes, read_parquet
+from backtester.data.files.table import Table
+from backtester.data.sheet import Sheet
+
+__all__ = ["ReadKeywords", "ReadOptions", "read_frame", "read_path"]
+
+UNNAMED = "ASSET"
 
 
-def is_parquet(path: Path) -> bool:
-    return path.suffix.lower() in (".parquet", ".pq")
+def read_frame(frame: pd.DataFrame, options: ReadOptions) -> Sheet:
+    if options.encoding:
+        raise DataError("encoding= is for text files. A DataFrame is already decoded.")
+    return read_sheet(Table("The table", frame, UNNAMED, is_file=False), options)
 
 
-def read_file(path: Path, parquet: bool) -> pd.DataFrame:
+def read_path(path: Path, options: ReadOptions) -> Sheet:
+    """A file, or a folder of them. The content says which format it is, not the name."""
+    allowance = Allowance()
     try:
-        if parquet:
-            return pd.read_parquet(path)
-        # pyarrow reads every decimal as its nearest float, which pandas 2 does not.
-        options = csv.ConvertOptions(column_types={"symbol": "string"})
-        frame: pd.DataFrame = csv.read_csv(path, convert_options=options).to_pandas()
-        return frame
-    except (OSError, ValueError) as error:
+        path = path.expanduser()
+        is_folder = path.is_dir()
+    except (OSError, RuntimeError) as error:
         raise DataError(f"Cannot read {path}: {error}") from None
+    if not is_folder:
+        return _read_file(path, options, allowance)
+    files = list_files(path)
+    Allowance().spend(sum(file.stat().st_size for file in files if file.exists()), path)
+    return join_sheets(
+        path, {file: _read_file(file, options, allowance) for file in files}, options
+    )
+
+
+def _read_file(path: Path, options: ReadOptions, allowance: Allowance) -> Sheet:
+    name = Path(path.name)
+    while name.suffix.lower() in SUFFIXES:  # BRK.B.csv.gz holds BRK.B
+        name = Path(name.stem)
+    if opening_bytes(path).startswith(b"PAR1"):
+        table = Table(str(path), read_parquet(path, allowance), name.name)
+    else:
+        table = read_delimited(read_bytes(path, allowance), path, name.name, options)
+    return read_sheet(table, options)

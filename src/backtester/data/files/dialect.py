@@ -1,0 +1,151 @@
+"""Find the separator, the header and the first row of bars in the top of a text file."""
+
+import csv
+import re
+from dataclasses import dataclass
+from typing import Any
+
+import pandas as pd
+
+from backtester.data.files.headers import count_roles, meaning, plain
+from backtester.data.files.numbers import looks_like_number
+from backtester.data.files.options import ReadOptions
+from backtester.data.files.stamps import looks_like_clock, looks_like_date, looks_like_stamp
+from backtester.data.sheet import FIELDS, PRICES
+
+_SYMBOL_LEVELS = ("ticker", "tickers", "symbol", "symbols")
+_CELLS_JUDGED = 60  # of a row, which may hold thousands
+
+
+@dataclass(frozen=True)
+class Dialect:
+    separator: str
+    headers: "pd.Index[Any]"
+    body: int  # lines above the first row
+    notes: list[str]
+
+
+def split_line(line: str, separator: str) -> list[str]:
+    try:
+        cells = next(csv.reader([line], delimiter=separator, skipinitialspace=True), [])
+    except csv.Error:
+        cells = [line]
+    return [cell.strip() for cell in cells]
+
+
+def count_values(cells: list[str]) -> int:
+    return sum(looks_like_number(cell) or looks_like_date(cell) for cell in cells[:_CELLS_JUDGED])
+
+
+def find_dialect(lines: list[str], options: ReadOptions) -> Dialect:
+    separator = _find_separator(lines)
+    rows = [split_line(line, separator) for line in lines]
+    first_bar = next((at for at, row in enumerate(rows) if count_values(row) >= 5), len(rows))
+    header = _find_header(rows, first_bar)
+    if header is None:
+        names = _assumed_names(max(rows[first_bar:][:5], key=count_values), options)
+        while first_bar and count_values(rows[first_bar - 1]) > 2:
+            first_bar -= 1  # a spoilt bar is no title
+        note = (
+            f"There is no header, so the columns were read as {', '.join(names)}. "
+            "If that is wrong, number them with columns= (--column)."
+        )
+        return Dialect(separator, pd.Index(names), first_bar, [*_titles(rows[:first_bar]), note])
+    width = max(len(rows[header]), len(rows[first_bar]) if first_bar < len(rows) else 0)
+    if any(rows[first_bar][len(rows[header]) :]) if first_bar < len(rows) else False:
+        width = len(rows[header])  # the surplus cells are refused, with their line
+    rows = [row + [""] * (width - len(row)) for row in rows]
+    for top in (header, header - 1):
+        if top >= 0 and top + 1 < first_bar and (found := _two_levels(rows, top, header, width)):
+            return Dialect(separator, found[0], found[1], _titles(rows[:top]))
+    return Dialect(separator, pd.Index(rows[header]), header + 1, _titles(rows[:header]))
+
+
+def _titles(rows: list[list[str]]) -> list[str]:
+    count = len(rows)
+    return [f"Skipped {count} line{'s' * (count > 1)} above the table."] if count else []
+
+
+def _find_separator(lines: list[str]) -> str:
+    if declared := re.fullmatch(r'"?sep=([,;\t| :^~])"?[,;\t]*', lines[0], re.I):
+        return declared[1]
+
+    def evidence(separator: str) -> tuple[int, int]:
+        rows = [split_line(line, separator) for line in lines[:40]]
+        values = [count_values(row) for row in rows]
+        return sum(v for v in values if v > 1), max(
+            count_roles(row[:_CELLS_JUDGED]) for row in rows
+        )
+
+    # Spaces also part thousands and a date from its time, so they are the last resort.
+    scores = {separator: evidence(separator) for separator in ",;\t|"}
+    best = max(scores, key=lambda separator: (scores[separator][1] > 3, scores[separator]))
+    return best if scores[best][0] or scores[best][1] > 1 or not evidence(" ")[0] else " "
+
+
+def _find_header(rows: list[list[str]], first_bar: int) -> int | None:
+    """The row above the bars that names most roles, or else one that is as full as a bar."""
+    roles = [count_roles(row) for row in rows[:first_bar]]
+    if first_bar == len(rows):
+        return roles.index(max(roles))
+    if roles and max(roles) >= 3:
+        return len(roles) - 1 - roles[::-1].index(max(roles))
+    filled = [sum(map(bool, row)) for row in rows]
+    full = [
+        at
+        for at in range(first_bar)
+        if filled[at] >= max(5, filled[first_bar] - 1) and count_values(rows[at]) < 2
+    ]
+    return full[-1] if full else None
+
+
+def _two_levels(
+    rows: list[list[str]], top: int, header: int, width: int
+) -> "tuple[pd.MultiIndex, int] | None":
+    """Headers as pandas writes two levels: fields, symbols, then the name of the index."""
+    upper, lower = rows[top][:width], rows[top + 1][:width]
+    fields, symbols = (upper, lower) if top == header else (lower, upper)
+    prices = [at for at, name in enumerate(fields) if meaning(name)[0] in PRICES[:3]]
+    if not prices or not all(symbols[at] for at in prices) or count_values(symbols[:1]):
+        return None
+    below = next((at for at in range(top + 2, len(rows)) if any(rows[at])), top + 1)
+    named = [at for at, cell in enumerate(rows[below][:width]) if meaning(cell)[0] == "date"]
+    has_index_name = bool(named) and not any(rows[below][at] for at in prices)
+    labelled = [at for at, cell in enumerate(symbols) if plain(cell) in _SYMBOL_LEVELS]
+    repeats = len({fields[at] for at in prices}) < len(prices)
+    if not (has_index_name or repeats or (labelled and plain(fields[labelled[0]]) == "price")):
+        return None
+    at = named[0] if has_index_name else labelled[0] if labelled else 0
+    level_names = [upper[at] or None, lower[at] or None]
+    upper[at], lower[at] = rows[below][at] if has_index_name else "Date", ""
+    headers = pd.MultiIndex.from_arrays([upper, lower], names=level_names)
+    return headers, below + 1 if has_index_name and below == top + 2 else top + 2
+
+
+def _assumed_names(bar: list[str], options: ReadOptions) -> list[str]:
+    """An optional symbol, a date, an optional time of day, then open, high, low, close, volume."""
+    has_symbol = not looks_like_stamp(bar[0]) or (
+        looks_like_date(bar[1]) and not looks_like_date(bar[0])
+    )
+    roles = ["symbol", "date"] if has_symbol else ["date"]
+    after = bar[len(roles)]
+    if looks_like_clock(after) or (looks_like_date(bar[len(roles) - 1]) and _is_hhmmss(after, bar)):
+        roles.append("time")
+    elif not looks_like_number(after) and not has_symbol:
+        roles.append("symbol")
+    places = {role: at for at, role in enumerate([*roles, *FIELDS])}
+    given = {r: int(at) - 1 for r, at in (options.columns or {}).items() if str(at).isdecimal()}
+    names = {at: role for role, at in places.items() if role not in given}
+    names |= {at: role for role, at in given.items()}
+    return [names.get(at, f"column {at + 1}") for at in range(len(bar))]
+
+
+def _is_hhmmss(cell: str, bar: list[str]) -> bool:
+    """Six digits could be a price too, but then its neighbour would be about as large."""
+    following = bar[bar.index(cell) + 1 :]
+    return (
+        len(cell) == 6
+        and cell.isdecimal()
+        and len(following) >= 4
+        and not (following[0].isdecimal() and len(following[0]) >= 5)
+    )

@@ -1,0 +1,88 @@
+"""What a header means, in the languages and spellings that vendors use."""
+
+import re
+import unicodedata
+from functools import lru_cache
+
+from backtester.data.sheet import PRICES
+
+# Where a table has several headers for one role, the earliest here wins.
+_SPELLINGS = {
+    "date": """opentime timeopen windowstart tsevent starttime timeperiodstart unix unixtime
+        unixtimestamp epoch timestamp datetime dateandtime datetimeutc timestamputc timestampms
+        gmttime utctime timeutc localtime time date tradedate tradingdate tradingday traddt
+        dateutc dtyyyymmdd pricedate quotedate day dt ts t begin start closetime
+        zeitstempel datum fecha data tarih дата 日期时间 交易时间 时间 時間 日時 日期 交易日期
+        日付 年月日 날짜 일자 zeit uhrzeit heure hora ora czas время 時刻 시간""",
+    "symbol": """symbol ticker tickersymbol tckrsymb tscode sym stockcode code instrument pair
+        productid symbole simbolo тикер 股票代码 证券代码 代码 代碼 銘柄コード コード 종목코드
+        stock asset security isin wkn name""",
+    "open": """open opening first opnpric o eröffnung eroeffnung eröffnungskurs erster erstkurs
+        ouverture ouv apertura abertura otwarcie acilis öppning открытие откр
+        开盘 开盘价 開盤 開盤價 始値 시가""",
+    "high": """high highest max maximum hghpric h hoch höchst höchstkurs tageshoch haut plushaut
+        máximo máxima massimo hoog najwyższy yüksek högsta максимум макс
+        最高 最高价 最高價 高値 고가""",
+    "low": """low lowest min minimum lwpric l tief tiefst tiefstkurs tagestief bas plusbas
+        mínimo mínima laag najniższy düşük lägsta минимум мин 最低 最低价 最低價 安値 저가""",
+    "close": """close closing closelast clspric c schluss schlusskurs clôture fermeture cierre
+        fechamento chiusura slot zamknięcie kapanis stängning закрытие
+        收盘 收盘价 收盤 收盤價 終値 종가
+        last latest ltp letzter zuletzt dernier último şimdi settle price kurs цена""",
+    "volume": """volume vol v totalvolume tradedvolume volumetraded realvolume basevolume
+        sharestraded noofshares totaltradedquantity tottrdqty ttltrdqnty ttltradgvol quantity qty
+        volumen volumi stück stücke wolumen hacim volym объём 成交量 成交股數 出来高 売買高 거래량
+        tickvol tickvolume""",
+    "adj_close": """adjclose adjustedclose closeadj closeadjusted adjclosing adjustedclosing
+        clôtureajustée cierreajustado 调整后收盘价 調整後終値 수정종가""",
+}
+_BRACKETS = re.compile(r"\(.*?\)|\[.*?\]")
+# Alpha Vantage numbers its headers ("1. open"), and pandas numbers repeats ("Close.1").
+_NUMBERING = re.compile(r"^\d+[a-z]?\.\s|\.\d+$")
+_WORD_BREAK = re.compile(r"[\s_.:/-]+|(?<=[a-z])(?=[A-Z])")
+
+
+def plain(header: object) -> str:
+    """Without case, accents, spaces or punctuation."""
+    letters = unicodedata.normalize("NFKD", str(header)).casefold().replace("ı", "i")  # noqa: RUF001
+    return "".join(filter(str.isalnum, letters))
+
+
+_MEANINGS = {
+    plain(spelling): (role, rank)
+    for role, spellings in _SPELLINGS.items()
+    for rank, spelling in enumerate(spellings.split())
+}
+
+
+@lru_cache(maxsize=4096)
+def meaning(header: str) -> tuple[str, int]:
+    """The header's role ("" for none), and its rank among that role's spellings."""
+    header = _NUMBERING.sub("", unicodedata.normalize("NFKC", header).strip())
+    if found := _MEANINGS.get(plain(header)):
+        return found
+    word = plain(_BRACKETS.sub("", header))
+    bare = re.sub("^px|^price|price$", "", word)
+    role, rank = _MEANINGS.get(word) or _MEANINGS.get(bare) or ("", 0)
+    return role, rank + 100  # "Close" beats "Close (EUR)"
+
+
+def qualified(header: str) -> tuple[str, str]:
+    """The field and the other words of a header such as "AAA.Open" or "Volume BTC"."""
+    header = header.strip()
+    if found := re.fullmatch(r"(.*?)[\W_]*adj(?:usted)?[\W_]*close[\W_]*(.*)", header, re.I):
+        return "adj_close", found[1] + found[2]
+    words = _WORD_BREAK.split(header)
+    for word, rest in (
+        (words[0], header[len(words[0]) :]),
+        (words[-1], header[: len(header) - len(words[-1])]),
+    ):
+        if word.lower() in (*PRICES, "volume"):
+            return word.lower(), rest.strip(" _.:/-()")
+    return ("volume", header[6:]) if header.lower().startswith("volume") else ("", "")
+
+
+def count_roles(headers: list[str]) -> int:
+    """How much a row looks like a header."""
+    roles = {meaning(header)[0] or qualified(header)[0] for header in headers if len(header) < 80}
+    return len(roles - {""})

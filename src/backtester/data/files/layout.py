@@ -1,0 +1,212 @@
+"""Which column holds the times, the symbols and each field."""
+
+from collections import defaultdict
+from dataclasses import dataclass
+from typing import Any
+
+import pandas as pd
+
+from backtester.data.errors import DataError
+from backtester.data.files.headers import count_roles, meaning, plain, qualified
+from backtester.data.files.options import ReadOptions, how_to_name
+from backtester.data.files.stamps import looks_like_clock, looks_like_date
+from backtester.data.files.table import Table
+from backtester.data.sheet import PRICES
+
+_QUOTE_SIDES = {"bid", "ask", "mid", "adj", "adjusted", "raw"}
+
+
+@dataclass(frozen=True)
+class Block:
+    """The columns of one bar. A wide table has a block for each symbol."""
+
+    symbol: str | None
+    prices: dict[str, int]  # with "adj_close", if there is one
+    volumes: list[int]  # the likeliest first
+
+
+@dataclass(frozen=True)
+class Layout:
+    date: int
+    time: int | None
+    symbol: int | None
+    blocks: list[Block]
+    is_yfinance: bool
+
+
+def find_layout(table: Table, options: ReadOptions) -> Layout:
+    names, owners = _split_headers(table)
+    named = _named_columns(table, names, options)
+    free = {at: name for at, name in enumerate(names) if at not in named.values()}
+    if not any(owners) and not named.keys() & {*PRICES}:
+        free, owners = _split_qualifiers(free, len(names))
+    groups: dict[str, dict[int, str]] = defaultdict(dict)
+    for at, name in free.items():
+        groups[owners[at]][at] = name
+    shared = groups.pop("", {})
+    groups = {
+        owner: headers
+        for owner, headers in groups.items()
+        if any(meaning(name)[0] in PRICES for name in headers.values())
+        or _under(owner, named, names, owners)
+    }
+    if groups:  # the named headers stand for that header under every symbol
+        blocks = [
+            _block(table, owner, headers, _under(owner, named, names, owners))
+            for owner, headers in groups.items()
+        ]
+    else:
+        blocks = [_block(table, None, shared, named)]
+    date, time = _time_columns(table, shared, named)
+    symbols = [] if groups else _ranked(shared, "symbol")
+    is_yfinance = {"dividends", "stocksplits"} <= set(map(plain, names)) or (
+        {"price", "ticker"} == set(map(plain, table.frame.columns.names))
+    )
+    symbol = named.get("symbol", symbols[0] if symbols else None)
+    return Layout(date, time, symbol, blocks, is_yfinance)
+
+
+def _under(
+    owner: str, named: dict[str, int], names: list[str], owners: list[str]
+) -> dict[str, int]:
+    own = {name: at for at, name in enumerate(names) if owners[at] == owner}
+    return {role: own[names[at]] for role, at in named.items() if names[at] in own}
+
+
+def _split_headers(table: Table) -> tuple[list[str], list[str]]:
+    """Each column's name, and the symbol that a second header level gives it."""
+    columns = table.frame.columns
+    index_names = [_text(name) for name in table.frame.index.names]
+    levels = [list(map(_text, columns.get_level_values(at))) for at in range(columns.nlevels)]
+    if len(levels) > 2:
+        raise DataError(
+            f"{table.name} has {len(levels)} levels of headers. Keep the field and the symbol."
+        )
+    levels.sort(key=lambda level: -len({meaning(name)[0] for name in level} & {*PRICES}))
+    names, owners = levels if len(levels) == 2 else (levels[0], [""] * len(columns))
+    # reset_index() puts a name on the first level and leaves the second blank.
+    return (
+        [name or owner for name, owner in zip(names, owners, strict=True)] + index_names,
+        [name and owner for name, owner in zip(names, owners, strict=True)]
+        + [""] * len(index_names),
+    )
+
+
+def _text(header: Any) -> str:
+    text = "" if header is None else str(header).strip()
+    return "" if text.startswith("Unnamed: ") else text
+
+
+def _split_qualifiers(names: dict[int, str], count: int) -> tuple[dict[int, str], list[str]]:
+    """Read "AAA.Open" or "Close_AAA" as a field of AAA, where no plain header has the prices."""
+    owners = [""] * count
+    if {*PRICES} <= {meaning(name)[0] for name in names.values()}:
+        return names, owners
+    parts = {at: qualified(name) for at, name in names.items()}
+    found = set(parts.values())
+    whole = {owner for _, owner in found if all((price, owner) in found for price in PRICES)}
+    if len(whole) > 1 and _QUOTE_SIDES & set(map(plain, whole)):
+        return names, owners  # which side trades is for the user to say
+    names = dict(names)
+    for at, (role, owner) in parts.items():
+        if owner in whole:
+            names[at], owners[at] = role, owner if len(whole) > 1 else ""
+    return names, owners
+
+
+def _named_columns(table: Table, names: list[str], options: ReadOptions) -> dict[str, int]:
+    named: dict[str, int] = {}
+    for role, header in (options.columns or {}).items():
+        text = str(header).strip()
+        found = [at for at, name in enumerate(names) if name == text] or [
+            at for at, name in enumerate(names) if name.casefold() == text.casefold()
+        ]
+        if not found and text.isdecimal() and 1 <= int(text) <= table.width:
+            found = [int(text) - 1]
+        if not found:
+            raise DataError(
+                f"{table.name} has no column {header!r} for columns= (--column), "
+                f"only {_listed(table)}."
+            )
+        if found[0] in named.values():
+            raise DataError(f"columns= (--column) gives {header!r} two roles. Give it one.")
+        named[role] = found[0]
+    return named
+
+
+def _listed(table: Table) -> str:
+    names = [repr(str(name)[:40]) for name in table.frame.columns[:15]]
+    return ", ".join(names) + (", ..." if table.width > 15 else "") or "an index"
+
+
+def _ranked(names: dict[int, str], role: str) -> list[int]:
+    found = [at for at, name in names.items() if meaning(name)[0] == role]
+    return sorted(found, key=lambda at: meaning(names[at])[1])
+
+
+def _block(table: Table, symbol: str | None, names: dict[int, str], named: dict[str, int]) -> Block:
+    names = {at: name for at, name in names.items() if at < table.width}
+    prices = {}
+    for role in (*PRICES, "adj_close"):
+        found = [named[role]] if role in named else _ranked(names, role)
+        if len(found) > 1 and meaning(names[found[0]]) == meaning(names[found[1]]):
+            raise DataError(
+                f"{table.name} has two {role} columns, {names[found[0]]!r} and "
+                f"{names[found[1]]!r}. Choose one by header or position with {how_to_name(role)}."
+            )
+        if found:
+            prices[role] = found[0]
+    if missing := [role for role in PRICES if role not in prices]:
+        hint = "" if count_roles(list(names.values())) else " A file's encoding= may be at fault."
+        raise DataError(
+            f"{table.name} has no {missing[0]} column{f' for {symbol}' if symbol else ''}, only "
+            f"{_listed(table)}. Bars need open, high, low and close. "
+            f"If it has another header, pass {how_to_name(missing[0])}.{hint}"
+        )
+    volumes = _ranked(names, "volume") or [
+        at for at, name in names.items() if qualified(name)[0] == "volume"
+    ]
+    return Block(symbol, prices, [named["volume"]] if "volume" in named else volumes)
+
+
+def _time_columns(
+    table: Table, names: dict[int, str], named: dict[str, int]
+) -> tuple[int, int | None]:
+    """The column of dates or full times, and that of the time of day if it is apart."""
+    found = [at for at in _ranked(names, "date") if table.sample(at)] or _ranked(names, "date")
+    clocks = [at for at in found if _holds_clocks(table, at, names[at])]
+    indexed = [
+        at
+        for at in range(table.width, len(table.headers))
+        if isinstance(table.labels(at), pd.DatetimeIndex)
+    ]
+    dates = [at for at in indexed if _has_time_of_day(table.labels(at))]
+    dates += [at for at in found if at not in clocks] + indexed
+    if "date" in named:
+        dates = [named["date"]]
+    elif not dates:
+        dates = [at for at in names if _mostly(table.sample(at), looks_like_date)]
+        if len(dates) > 1 or not (dates or clocks):
+            raise DataError(
+                f"{table.name} has no time column that can be told from {_listed(table)}. "
+                f"Name it with {how_to_name('date')}, or use a DatetimeIndex."
+            )
+    if not dates:
+        return clocks[0], None  # refused later, with its cell
+    return dates[0], named.get("time", next((at for at in clocks if at != dates[0]), None))
+
+
+def _has_time_of_day(index: Any) -> bool:
+    return bool((index.hour + index.minute > 0).any())
+
+
+def _holds_clocks(table: Table, at: int, name: str) -> bool:
+    sample = table.sample(at)
+    if _mostly(sample, looks_like_clock):
+        return True
+    short = _mostly(sample, lambda text: text.removesuffix(".0").isdecimal() and float(text) < 24e4)
+    return short and plain(name) == "time"
+
+
+def _mostly(sample: list[str], test: Any) -> bool:
+    return 2 * sum(map(test, sample)) > len(sample)

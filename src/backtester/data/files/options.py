@@ -1,0 +1,81 @@
+"""The options that settle what a table leaves open."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, fields
+from typing import Literal, Self, TypedDict
+from zoneinfo import ZoneInfo
+
+from backtester.data.errors import DataError
+from backtester.data.sheet import FIELDS
+
+ROLES = ("date", "time", "symbol", *FIELDS, "adj_close")
+
+
+class ReadKeywords(TypedDict, total=False):
+    symbol: str | None
+    columns: Mapping[str, str | int] | None
+    dayfirst: bool | None
+    date_format: str | None
+    decimal: str | None
+    encoding: str | None
+    timezone: str | None
+    stamps: Literal["open", "close"] | None
+    adjust: bool
+
+
+@dataclass(frozen=True)
+class ReadOptions:
+    symbol: str | None = None
+    columns: Mapping[str, str | int] | None = None
+    dayfirst: bool | None = None
+    date_format: str | None = None
+    decimal: str | None = None
+    encoding: str | None = None
+    timezone: str | None = None
+    stamps: Literal["open", "close"] | None = None
+    adjust: bool = False
+
+    @classmethod
+    def of(cls, keywords: ReadKeywords) -> Self:
+        names = [field.name for field in fields(cls)]
+        if unknown := [name for name in keywords if name not in names]:
+            raise DataError(
+                f"There is no option {unknown[0]}=. There are: {', '.join(names)}, keep_headers."
+            )
+        return cls(**keywords)
+
+    def __post_init__(self) -> None:
+        for name in ("symbol", "date_format", "encoding"):
+            text = getattr(self, name)
+            self._require(name, text is None or (isinstance(text, str) and bool(text)), "text")
+        self._require("dayfirst", self.dayfirst in (None, True, False), "True or False")
+        self._require("adjust", self.adjust in (True, False), "True or False")
+        self._require("decimal", self.decimal in (None, ".", ","), '"." or ","')
+        self._require("stamps", self.stamps in (None, "open", "close"), '"open" or "close"')
+        columns = {} if self.columns is None else self.columns
+        self._require(
+            "columns",
+            isinstance(columns, Mapping) and all(role in ROLES for role in columns),
+            f"a mapping from some of {', '.join(ROLES)} to headers",
+        )
+        try:
+            _ = self.zone
+        except (KeyError, ValueError, OSError):
+            self._require("timezone", False, 'a zone such as "America/New_York" or "UTC"')
+        try:
+            "".encode(self.encoding or "utf-8")
+        except (LookupError, ValueError):
+            self._require("encoding", False, 'an encoding such as "cp1252"')
+
+    @property
+    def zone(self) -> ZoneInfo | None:
+        return None if self.timezone is None else ZoneInfo(str(self.timezone))
+
+    def _require(self, name: str, holds: bool, wanted: str) -> None:
+        if not holds:
+            flag = "--column" if name == "columns" else f"--{name.replace('_', '-')}"
+            raise DataError(f"{name} ({flag}) must be {wanted}, not {getattr(self, name)!r}.")
+
+
+def how_to_name(role: str) -> str:
+    return f'columns={{"{role}": "HEADER"}} (--column {role}=HEADER)'

@@ -1,0 +1,138 @@
+"""Read a table's numbers, and tell its bars from its blank lines, captions and totals."""
+
+import re
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from backtester.data.errors import DataError
+from backtester.data.files.headers import meaning
+from backtester.data.files.layout import Layout
+from backtester.data.files.numbers import DECIMAL_OPTION, find_decimal, read_numbers
+from backtester.data.files.options import ReadOptions
+from backtester.data.files.stamps import looks_like_stamp
+from backtester.data.files.table import Mask, Table, is_text, to_mask
+from backtester.data.sheet import PRICES, Floats, Positions
+
+_TOTAL = re.compile(r"(grand )?totals?|sum(me)?|gesamt|average|mean|合计|总计|合計|итого", re.I)
+
+
+def read_rows(
+    table: Table, layout: Layout, options: ReadOptions
+) -> tuple[Positions, dict[int, Floats], str]:
+    """The rows that have a time, the numbers of each field's column, and the decimal mark."""
+    columns = [at for block in layout.blocks for at in (*block.prices.values(), *block.volumes)]
+    others = sorted({*range(table.width)} - {*columns, layout.date, layout.time, layout.symbol})
+    decimal = options.decimal or find_decimal(table, columns, others)
+    numbers, unreadable = {}, {}
+    for at in columns:
+        numbers[at], unreadable[at] = read_numbers(table.cells(at), decimal)
+    if not options.decimal:
+        _require_clear_volume(table, layout, decimal)
+        if decimal == ",":
+            _require_one_mark(table, numbers)
+    prices = np.zeros(len(table.frame), np.int32)
+    for block in layout.blocks:
+        for field in PRICES:
+            prices += ~np.isnan(numbers[block.prices[field]])
+    kept = ~_captions(table, layout, prices)
+    _require_one_order(table, layout, np.flatnonzero(~kept))
+    for at in columns:
+        if (rows := np.flatnonzero(unreadable[at] & kept)).size:
+            text = str(table.cells(at)[rows[0]].as_py())
+            marked = re.fullmatch(r"[\d.,]+", text.strip())
+            raise table.error(
+                rows[0],
+                f"{text[:60]!r} under {table.headers[at]!r} is not a number"
+                + (
+                    f" where {decimal!r} is the decimal mark. Correct it, or pass {DECIMAL_OPTION}."
+                    if marked
+                    else ". Correct or remove that row."
+                ),
+            )
+    if not prices[kept].any():
+        raise DataError(f"{table.name} has no rows with prices.")
+    table.note_skipped(np.flatnonzero(~kept), "with no bar, such as a blank, caption or total")
+    table.note_skipped(np.flatnonzero(kept & (prices == 0)), "with a time but no prices")
+    return np.flatnonzero(kept), numbers, decimal
+
+
+def _require_clear_volume(table: Table, layout: Layout, decimal: str) -> None:
+    """Volumes that all end in .393 or the like may be thousands, whatever the prices use."""
+    if decimal == "." and table.point_is_decimal:
+        return
+    for at in (at for block in layout.blocks for at in block.volumes):
+        cells = table.cells(at)
+        if is_text(cells):
+            marked = pc.match_substring(cells, decimal)
+            pattern = rf"^\s*[1-9]\d{{0,2}}[{decimal}]\d{{3}}\s*$"
+            if pc.all(pc.match_substring_regex(cells.filter(marked), pattern)).as_py():
+                row = int(to_mask(marked).argmax())
+                raise table.error(
+                    row,
+                    f"the volume {cells[row].as_py()!r} looks like thousands, but the prices use "
+                    f"{decimal!r} as their decimal mark. If it is a fraction, pass decimal="
+                    f'"{decimal}" (--decimal); if not, remove its separators.',
+                )
+
+
+def _require_one_mark(table: Table, numbers: dict[int, Floats]) -> None:
+    """A plain read_csv leaves 1.104,66 as text, but makes 23.659 of twenty-three thousand."""
+    for at, values in numbers.items():
+        rows = np.flatnonzero(np.isfinite(values) & (values != np.rint(values)))
+        if rows.size and not is_text(table.cells(at)):
+            raise table.error(
+                rows[0],
+                f"{values[rows[0]]} under {table.headers[at]!r} may have lost its thousands, as "
+                "other columns have decimal commas. Read the file with MarketData.from_csv, "
+                'or pass decimal="," if the number is right.',
+            )
+
+
+def _captions(table: Table, layout: Layout, prices: np.ndarray) -> Mask:
+    """Rows with no time and no prices, and the footer. `prices` counts each row's."""
+    captions = np.zeros(len(prices), bool)
+    rows = np.flatnonzero(prices == 0)
+    captions[rows] = _timeless(table, layout, rows)
+    for row in range(len(prices) - 1, max(len(prices) - 30, 0), -1):
+        if captions[row]:
+            continue
+        is_timeless = _timeless(table, layout, np.array([row]))[0]
+        if not (is_timeless and prices[row] <= 1) and not _is_total(
+            table, layout, row, is_timeless
+        ):
+            break
+        captions[row] = True
+    return captions
+
+
+def _require_one_order(table: Table, layout: Layout, captions: Positions) -> None:
+    """Files that were joined repeat their header, which must then match the first."""
+    columns = (table.cells(layout.blocks[0].prices[field]).take(captions) for field in PRICES)
+    for row, *cells in zip(captions, *(column.to_pylist() for column in columns), strict=True):
+        roles = tuple(meaning(str(cell))[0] for cell in cells)
+        if roles != PRICES and len({*roles} & {*PRICES}) > 1:
+            raise table.error(
+                row, "a second header has its columns in another order. Split the table here."
+            )
+
+
+def _timeless(table: Table, layout: Layout, rows: Positions) -> Mask:
+    cells = table.cells(layout.date).take(rows)
+    if not is_text(cells):
+        return to_mask(cells.is_null())
+    encoded = cells.fill_null("").dictionary_encode()
+    timeless = [not looks_like_stamp(text) for text in encoded.dictionary.to_pylist()]
+    return to_mask(pa.array(timeless, pa.bool_()).take(encoded.indices))
+
+
+def _is_total(table: Table, layout: Layout, row: int, is_timeless: bool) -> bool:
+    for at in {0, layout.date, layout.symbol or 0}:
+        cells = table.cells(at)
+        text = cells[row].as_py() if is_text(cells) else None
+        if text and _TOTAL.fullmatch(text.strip(" :")):
+            # TOTAL and SUM are tickers too, and a sum of epochs can look like a time.
+            is_ticker = text.isupper() or to_mask(pc.equal(cells, text)).sum() > 1
+            return is_timeless or at != layout.symbol or not is_ticker
+    return False

@@ -1,0 +1,126 @@
+"""Make a Sheet of a table, whether it came from a file or was passed as a DataFrame."""
+
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from backtester.data.errors import DataError
+from backtester.data.files.adjustment import actions_included, adjusted_prices, note_adjusted_close
+from backtester.data.files.layout import find_layout
+from backtester.data.files.numbers import read_extra
+from backtester.data.files.options import ReadOptions
+from backtester.data.files.rows import read_rows
+from backtester.data.files.stamps import read_stamps
+from backtester.data.files.table import Table
+from backtester.data.files.timeline import settle_times
+from backtester.data.files.tracks import Parsed, find_tracks
+from backtester.data.sheet import Positions, Provenance, Sheet, Track
+from backtester.times import to_index
+
+
+def read_sheet(table: Table, options: ReadOptions) -> Sheet:
+    parsed, rows, decimal = _parse(table, options)
+    layout, frame = parsed.layout, table.frame
+    tracks = find_tracks(parsed, rows, options)
+    if not options.adjust:
+        note_adjusted_close(table, layout, dict(parsed.numbers))
+    elif adjusted := adjusted_prices(table, layout, dict(parsed.numbers), rows):
+        parsed = replace(parsed, numbers={**parsed.numbers, **adjusted})
+        tracks = {symbol: _reread(track, parsed) for symbol, track in tracks.items()}
+        frame = frame.copy(deep=False)
+        for at, prices in adjusted.items():
+            frame.isetitem(at, prices)
+    if options.symbol and options.symbol not in tracks:
+        table.notes.append(f"Ignored symbol={options.symbol!r}, as the table names its own.")
+    taken = {at for track in tracks.values() for at in track.columns.values()}
+    taken |= {at for at in (layout.date, layout.time, layout.symbol) if at is not None}
+    sheet = Sheet(
+        frame,
+        parsed.times,
+        table.labels(layout.date),
+        parsed.zone,
+        tracks,
+        extras=tuple(at for at in range(table.width) if at not in taken),
+        provenance=Provenance(
+            notes=tuple(dict.fromkeys(table.notes)),
+            stamps=options.stamps,
+            includes=actions_included(layout, options.adjust),
+        ),
+    )
+    return _tidied(sheet, parsed, decimal) if table.is_file else sheet
+
+
+def _parse(table: Table, options: ReadOptions) -> tuple[Parsed, Positions, str]:
+    layout = find_layout(table, options)
+    if table.frame.empty:
+        raise DataError(f"{table.name} has no rows.")
+    rows, numbers, decimal = read_rows(table, layout, options)
+    is_whole = len(rows) == len(table.frame)
+
+    def error(at: int, cause: str) -> DataError:
+        return table.error(rows[at], cause)
+
+    def cells(at: int) -> Any:
+        return table.cells(at) if is_whole else table.cells(at).take(rows)
+
+    clocks = None if layout.time is None else cells(layout.time)
+    stamps = read_stamps(cells(layout.date), clocks, options, decimal, error)
+    times, zone = settle_times(stamps, table, options, error)
+    if not is_whole:  # a row with no time is cut along with the row above it
+        times = times[np.maximum(rows.searchsorted(np.arange(len(table.frame)), "right") - 1, 0)]
+    return Parsed(table, layout, times, zone, numbers), rows, decimal
+
+
+def _reread(track: Track, parsed: Parsed) -> Track:
+    values = {field: parsed.numbers[at][track.rows] for field, at in track.columns.items()}
+    return replace(track, values={**track.values, **values})
+
+
+def _tidied(sheet: Sheet, parsed: Parsed, decimal: str) -> Sheet:
+    """A file's bars alone, as numbers under its own headers, on a time index in time order."""
+    table, layout = parsed.table, parsed.layout
+    is_bar = np.zeros(len(table.frame), bool)
+    for track in sheet.tracks.values():
+        is_bar[track.rows] = True
+    rows = np.flatnonzero(is_bar)
+    rows = rows[np.argsort(sheet.times[rows], kind="stable")]
+    new_row = np.zeros(len(is_bar), np.intp)
+    new_row[rows] = np.arange(len(rows))
+
+    is_tidy = np.array_equal(rows, np.arange(len(is_bar)))
+
+    def column(at: int) -> Any:
+        if at in parsed.numbers:
+            return parsed.numbers[at] if is_tidy else parsed.numbers[at][rows]
+        if at == layout.symbol:
+            codes = np.empty(len(rows), np.intp)
+            for code, track in enumerate(sheet.tracks.values()):
+                codes[new_row[track.rows]] = code
+            return pd.Index(list(sheet.tracks)).array.take(codes)
+        if table.line_of:
+            return read_extra(table.cells(at).take(rows), decimal).to_pandas().array
+        return table.frame.iloc[rows, at].array
+
+    kept = [at for at in range(table.width) if at not in (layout.date, layout.time)]
+    new_column = {at: place for place, at in enumerate(kept)}
+    name = table.headers[layout.date]
+    name = max(name, key=lambda part: len(str(part))) if isinstance(name, tuple) else name
+    index = to_index(sheet.times[rows], sheet.zone).rename(name or "timestamp")
+    frame = pd.DataFrame({at: column(at) for at in kept}, index=index, copy=False)
+    frame.columns = table.frame.columns[kept]
+    if isinstance(frame.columns, pd.MultiIndex):
+        frame.columns = frame.columns.remove_unused_levels()
+    tracks = {
+        symbol: replace(
+            track,
+            rows=new_row[track.rows],
+            columns={field: new_column[at] for field, at in track.columns.items()},
+        )
+        for symbol, track in sheet.tracks.items()
+    }
+    extras = tuple(new_column[at] for at in sheet.extras)
+    return replace(
+        sheet, frame=frame, times=sheet.times[rows], labels=index, tracks=tracks, extras=extras
+    )

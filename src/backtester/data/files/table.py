@@ -1,0 +1,106 @@
+"""Cells as they were found, and the means to tell the user where they are."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from typing import Any, TypeAlias
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+from numpy.typing import NDArray
+
+from backtester.data.errors import DataError
+from backtester.data.sheet import Positions
+
+Cells: TypeAlias = Any  # a pyarrow array; pyarrow ships no types
+Mask: TypeAlias = NDArray[np.bool_]
+
+
+@dataclass
+class Table:
+    """Columns go by position. The levels of the index count as columns, after the others."""
+
+    name: str  # for errors
+    frame: pd.DataFrame
+    symbol: str  # for bars that name none
+    is_file: bool = True
+    line_of: Callable[[int], int] | None = None  # set for text files only
+    point_is_decimal: bool = False  # whether the format alone says what 1.234 means
+    notes: list[str] = field(default_factory=list)
+    _cells: dict[int, Cells] = field(default_factory=dict)
+
+    @property
+    def width(self) -> int:
+        return len(self.frame.columns)
+
+    @property
+    def headers(self) -> list[Any]:
+        return [*self.frame.columns, *self.frame.index.names]
+
+    def labels(self, at: int) -> "pd.Index[Any]":
+        if at >= self.width:
+            return self.frame.index.get_level_values(at - self.width)
+        labels: pd.Index[Any] = pd.Index(self.frame.iloc[:, at].array, name=self.headers[at])
+        return labels
+
+    def cells(self, at: int) -> Cells:
+        if at not in self._cells:
+            column = self.frame.iloc[:, at] if at < self.width else pd.Series(self.labels(at))
+            self._cells[at] = _to_arrow(column)
+        return self._cells[at]
+
+    def sample(self, at: int) -> list[str]:
+        """The first filled cells, as text."""
+        cells = (str(cell).strip() for cell in self.cells(at)[:50].drop_null().to_pylist())
+        return [cell for cell in cells if cell]
+
+    def place(self, row: int) -> str:
+        if self.line_of:
+            return f"line {self.line_of(int(row))}"
+        return f"row {row + 1}" if self.is_file else f"row iloc[{row}]"
+
+    def error(self, row: int, cause: str) -> DataError:
+        return DataError(f"{self.name}, {self.place(row)}: {cause}")
+
+    def note_skipped(self, rows: Positions, reason: str) -> None:
+        if len(rows) == 1:
+            self.notes.append(f"Skipped 1 row {reason} ({self.place(rows[0])}).")
+        elif len(rows):
+            self.notes.append(
+                f"Skipped {len(rows):,} rows {reason} (first: {self.place(rows[0])})."
+            )
+
+
+def is_text(cells: Cells) -> bool:
+    return bool(pa.types.is_string(cells.type))
+
+
+def is_number(cells: Cells) -> bool:
+    return bool(pa.types.is_integer(cells.type) or pa.types.is_floating(cells.type))
+
+
+def to_mask(flags: Cells) -> Mask:
+    return np.asarray(flags.fill_null(False).to_numpy(zero_copy_only=False))
+
+
+def _to_arrow(column: "pd.Series[Any]") -> Cells:
+    """Numbers and times stay what they are, and all else becomes text."""
+    try:
+        if isinstance(column.dtype, pd.PeriodDtype):
+            column = column.dt.start_time
+        cells = pa.array(column, from_pandas=True)
+        if isinstance(cells, pa.ChunkedArray):
+            cells = cells.combine_chunks()
+        if pa.types.is_dictionary(cells.type):
+            cells = cells.dictionary_decode()
+        if pa.types.is_decimal(cells.type):
+            # By way of text, which gives the nearest float.
+            return cells.cast(pa.string()).cast(pa.float64())
+        # Arrow would move a column of mixed offsets to the first one's zone.
+        is_time = pa.types.is_timestamp(cells.type)
+        if not (is_time and column.dtype == object):
+            return cells if is_time or is_number(cells) else cells.cast(pa.string())
+    except (pa.ArrowException, ValueError, TypeError, OverflowError):
+        pass
+    text = [str(cell).encode(errors="replace") for cell in column]
+    return pa.array(text, pa.string(), mask=column.isna().to_numpy())
