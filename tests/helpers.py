@@ -76,6 +76,10 @@ class Call:
         self.seen.append(self.function(event, data))
 
 
+def states(result):
+    return list(result.orders["state"])
+
+
 def engine(data, strategy, cash=10_000, **options):
     """No costs unless they are given. A dict is taken as a Script."""
     strategy = Script(strategy) if isinstance(strategy, dict) else strategy

@@ -25,6 +25,7 @@ def imported_by(path):
     [
         ("backtester", ("verify",)),
         ("backtester/data", ("backtester.engine", "backtester.execution", "backtester.strategies")),
+        ("backtester/risk", ("backtester.data", "backtester.execution", "backtester.portfolio")),
         ("verify/causality", ("verify.checks", "verify.report", "verify.cli")),
         ("verify/statistics", ("verify.checks", "verify.subjects", "verify.causality")),
         ("verify/checks", ("verify.report", "verify.cli")),

@@ -29,7 +29,9 @@ def test_a_pages_code_runs(page, tmp_path):
     assert output_of("page.py", tmp_path)
 
 
-@pytest.mark.parametrize(("name", "expected"), [("breakout.py", "PASS:")])
+@pytest.mark.parametrize(
+    ("name", "expected"), [("breakout.py", "PASS:"), ("momentum.py", "S13 was delisted")]
+)
 def test_an_example_shows_what_it_says(name, expected, tmp_path):
     assert expected in output_of(ROOT / "examples" / name, tmp_path)
 

@@ -5,14 +5,26 @@ from backtester.data import (
     ClockError,
     DataError,
     DataHandle,
+    Delisting,
+    Dividend,
     InsufficientHistoryError,
     LookaheadError,
     MarketData,
+    Published,
+    Split,
     UnknownSymbolError,
 )
 from backtester.engine import Engine, on_run
 from backtester.errors import OrderError, ProbationError, UsageError
-from backtester.events import EventQueue, FillEvent, MarketEvent, OrderEvent, Side, TargetEvent
+from backtester.events import (
+    CancelEvent,
+    EventQueue,
+    FillEvent,
+    MarketEvent,
+    OrderEvent,
+    Side,
+    TargetEvent,
+)
 from backtester.execution import (
     BpsCommission,
     CostModelError,
@@ -20,24 +32,29 @@ from backtester.execution import (
     FixedBpsSlippage,
     FlatCommission,
     OrderState,
+    OrderStatus,
     PerShareCommission,
     SlippageModel,
+    SquareRootSlippage,
 )
 from backtester.metrics import Metrics
 from backtester.portfolio import InsufficientCashError, InsufficientPositionError, Portfolio
 from backtester.result import Result
-from backtester.risk import RiskLimitError, Shorting
+from backtester.risk import RiskLimitError, RiskLimits, Shorting
 from backtester.strategies import BuyAndHold, Signal
 from backtester.strategy import Strategy
 
 __all__ = [
     "BpsCommission",
     "BuyAndHold",
+    "CancelEvent",
     "Clock",
     "ClockError",
     "CostModelError",
     "DataError",
     "DataHandle",
+    "Delisting",
+    "Dividend",
     "Engine",
     "EventQueue",
     "FeeModel",
@@ -54,15 +71,20 @@ __all__ = [
     "OrderError",
     "OrderEvent",
     "OrderState",
+    "OrderStatus",
     "PerShareCommission",
     "Portfolio",
     "ProbationError",
+    "Published",
     "Result",
     "RiskLimitError",
+    "RiskLimits",
     "Shorting",
     "Side",
     "Signal",
     "SlippageModel",
+    "Split",
+    "SquareRootSlippage",
     "Strategy",
     "TargetEvent",
     "UnknownSymbolError",

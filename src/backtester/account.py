@@ -4,18 +4,18 @@ from collections.abc import Mapping
 from decimal import Decimal
 from types import MappingProxyType
 
-from backtester.events import Instruction
-from backtester.execution.orders import OrderBook
+from backtester.execution.orders import OrderBook, OrderStatus
 from backtester.portfolio import Portfolio
+from backtester.risk.guard import Guard
 
 
 class Account:
     """A read-only view of the books, as of the present close."""
 
-    __slots__ = ("_book", "_portfolio")
+    __slots__ = ("_book", "_guard", "_portfolio")
 
-    def __init__(self, portfolio: Portfolio, book: OrderBook) -> None:
-        self._portfolio, self._book = portfolio, book
+    def __init__(self, portfolio: Portfolio, book: OrderBook, guard: Guard) -> None:
+        self._portfolio, self._book, self._guard = portfolio, book, guard
 
     @property
     def cash(self) -> Decimal:
@@ -31,5 +31,15 @@ class Account:
         return MappingProxyType(self._portfolio.held)
 
     @property
-    def open_orders(self) -> tuple[Instruction, ...]:
-        return tuple(order.event for order in self._book.open.values())
+    def open_orders(self) -> tuple[OrderStatus, ...]:
+        return tuple(order.status() for order in self._book.open.values())
+
+    @property
+    def ended_orders(self) -> tuple[OrderStatus, ...]:
+        """Those filled, denied or otherwise ended since the strategy was last called."""
+        return tuple(order.status() for order in self._book.ended)
+
+    @property
+    def kill_switch(self) -> str | None:
+        """Why the kill switch is on, if it is."""
+        return self._guard.state.tripped

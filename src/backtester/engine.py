@@ -5,7 +5,7 @@ from typing import Any, Unpack
 
 from backtester.data.market import DataLike, as_market_data
 from backtester.errors import UsageTypeError
-from backtester.events import Instruction
+from backtester.events import OrderEvent, TargetEvent
 from backtester.execution import FeeModel, SlippageModel
 from backtester.money import Exact
 from backtester.portfolio import Portfolio
@@ -68,7 +68,7 @@ class Engine:
         return self._run.portfolio
 
     @property
-    def unfilled_orders(self) -> list[Instruction]:
+    def unfilled_orders(self) -> list[OrderEvent | TargetEvent]:
         """Orders that are still working, or were when the run ended."""
         return self._run.book.unfilled
 
@@ -79,6 +79,12 @@ class Engine:
         if self._run.finished:
             self._conclude(inputs)
         return advanced
+
+    def kill(self, reason: str = "it was switched on by hand") -> None:
+        """Trip the kill switch between steps, as a loss limit would."""
+        self._run.guard.trip(
+            self._run.clock.now if self._run.started else None, "kill_switch", reason
+        )
 
     def run(self) -> Result:
         """Run to the end. A second call returns the same Result, or raises the same error."""

@@ -7,14 +7,25 @@ from dataclasses import dataclass
 from decimal import Decimal
 from enum import StrEnum
 from types import MappingProxyType
-from typing import Any, TypeAlias
+from typing import Any, Literal, TypeAlias
 
 import pandas as pd
 
 from backtester.data import ClockError, MarketData
 from backtester.errors import UsageError, UsageTypeError
-from backtester.money import ZERO, Exact, Number, not_negative, positive, to_exact, to_number
+from backtester.money import (
+    ZERO,
+    Exact,
+    Number,
+    not_negative,
+    positive,
+    to_count,
+    to_exact,
+    to_number,
+)
 from backtester.times import TimeLike, spell_time, to_timestamp
+
+ORDER_PRICES = ("limit", "stop", "stop_loss", "take_profit")
 
 _set = object.__setattr__
 
@@ -22,6 +33,10 @@ _set = object.__setattr__
 class Side(StrEnum):
     BUY = "buy"
     SELL = "sell"
+
+    @property
+    def opposite(self) -> "Side":
+        return Side.SELL if self is Side.BUY else Side.BUY
 
     def signed(self, quantity: Decimal) -> Decimal:
         """The change in position from trading `quantity` on this side."""
@@ -94,23 +109,85 @@ def market_events(data: MarketData, first: int) -> Iterator[MarketEvent]:
 
 @dataclass(frozen=True, init=False)
 class OrderEvent:
-    """Buy or sell `quantity` units (never a share of equity) at the symbol's next open."""
+    """Buy or sell `quantity` units (never a share of equity), from the symbol's next open.
+
+    `limit` and `stop` make it a limit, stop or stop-limit order. `stop_loss` and `take_profit`
+    attach exits that cancel each other. `time_in_force` is "gtc" (till cancelled) or "day".
+    """
 
     timestamp: pd.Timestamp
     symbol: str
     side: Side
     quantity: Decimal
+    limit: Decimal | None = None
+    stop: Decimal | None = None
+    stop_loss: Decimal | None = None
+    take_profit: Decimal | None = None
+    time_in_force: str = "gtc"
 
-    def __init__(self, timestamp: TimeLike, symbol: str, side: Side | str, quantity: Exact) -> None:
+    def __init__(
+        self,
+        timestamp: TimeLike,
+        symbol: str,
+        side: Side | str,
+        quantity: Exact,
+        *,
+        limit: Number | None = None,
+        stop: Number | None = None,
+        stop_loss: Number | None = None,
+        take_profit: Number | None = None,
+        time_in_force: Literal["gtc", "day"] = "gtc",
+    ) -> None:
+        if time_in_force not in ("gtc", "day"):
+            raise UsageError(f'time_in_force must be "gtc" or "day", not {time_in_force!r}.')
         self.__dict__.update(
             timestamp=_stamp(timestamp),
             symbol=_symbol(symbol),
             side=_side(side),
             quantity=_quantity(quantity),
+            time_in_force=time_in_force,
+        )
+        for name, price in zip(ORDER_PRICES, (limit, stop, stop_loss, take_profit), strict=True):
+            if price is not None:
+                self.__dict__[name] = positive(to_number(price, name), name)
+        if stop_loss is not None or take_profit is not None:
+            self._require_exits_around_entry()
+
+    def _require_exits_around_entry(self) -> None:
+        for entry in ("limit", "stop"):
+            names = [n for n in ("stop_loss", entry, "take_profit") if getattr(self, n)]
+            prices = [self.side.signed(getattr(self, name)) for name in names]
+            if any(first >= second for first, second in itertools.pairwise(prices)):
+                sign = " < " if self.side is Side.BUY else " > "
+                terms = sign.join(f"{name} {getattr(self, name)}" for name in names)
+                raise UsageError(f"A {self.side} order needs {terms}, which does not hold.")
+
+    def __str__(self) -> str:
+        terms = [f"{name} {price}" for name in ORDER_PRICES if (price := getattr(self, name))]
+        terms += ["day"] * (self.time_in_force == "day")
+        return ", ".join([f"{self.side} {self.quantity} {self.symbol}", *terms])
+
+
+@dataclass(frozen=True, init=False)
+class CancelEvent:
+    """Cancel one open order by its id, those of one symbol, or with neither, all of them."""
+
+    timestamp: pd.Timestamp
+    order_id: int | None
+    symbol: str | None
+
+    def __init__(
+        self, timestamp: TimeLike, order_id: int | None = None, *, symbol: str | None = None
+    ) -> None:
+        self.__dict__.update(
+            timestamp=_stamp(timestamp),
+            order_id=None if order_id is None else to_count(order_id, "order_id", least=1),
+            symbol=None if symbol is None else _symbol(symbol),
         )
 
     def __str__(self) -> str:
-        return f"{self.side} {self.quantity} {self.symbol}"
+        which = f"order {self.order_id}" if self.order_id else f"{self.symbol or 'all'} orders"
+        return f"cancel {which}"
 
 
 @dataclass(frozen=True, init=False)
@@ -175,7 +252,7 @@ class FillEvent:
         )
 
 
-Instruction: TypeAlias = OrderEvent | TargetEvent
+Instruction: TypeAlias = OrderEvent | TargetEvent | CancelEvent
 Event: TypeAlias = FillEvent | MarketEvent | Instruction
 
 _FILLS, _MARKET, _ORDERS = range(3)

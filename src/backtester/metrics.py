@@ -11,7 +11,7 @@ import pandas as pd
 from backtester.data.sheet import Floats
 from backtester.money import ZERO, exact
 from backtester.portfolio import Portfolio
-from backtester.times import DAY, to_nanos
+from backtester.times import DAY, local_days, to_nanos
 
 YEAR = 365.25 * DAY
 # Returns whose spread is below this are a constant plus float rounding.
@@ -110,7 +110,7 @@ def periods_per_year(index: pd.DatetimeIndex) -> float:
         usual = [52, 12, 4, 1]
         conventional = min(usual, key=lambda count: abs(math.log(count * step / YEAR)))
     else:
-        days = to_nanos(index.tz_localize(None)) // DAY
+        days = local_days(index) // DAY
         weekdays = set(np.unique((days + 3) % 7).tolist())
         round_the_clock = step < DAY and (steps[np.diff(days) > 0] == step).any()
         never_closes = (

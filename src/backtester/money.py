@@ -32,7 +32,9 @@ EXACT = _context(decimal.MAX_PREC, decimal.ROUND_HALF_EVEN)
 # Wide enough to keep any real product exact, yet a user's cost model may divide.
 WIDE = _context(100, decimal.ROUND_HALF_EVEN)
 COST_ROUNDING = _context(12, decimal.ROUND_CEILING)
+PROCEEDS_ROUNDING = _context(12, decimal.ROUND_FLOOR)
 ROUND_DOWN = _context(34, decimal.ROUND_DOWN)
+ROUND_UP = _context(34, decimal.ROUND_UP)
 
 P = ParamSpec("P")
 T = TypeVar("T")
@@ -107,6 +109,11 @@ def to_count(value: object, name: str, least: int = 0) -> int:
     if int(value) < least:
         raise UsageError(f"{name} must be {least} or more, not {value}.")
     return int(value)
+
+
+def whole_lots(quantity: Decimal, lot: Decimal) -> Decimal:
+    """Rounded toward zero."""
+    return EXACT.multiply(EXACT.divide_int(quantity, lot), lot)
 
 
 def spell(number: Decimal) -> str:

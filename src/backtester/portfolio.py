@@ -42,6 +42,17 @@ class Trade(NamedTuple):
     position_after: Decimal
 
 
+class Adjustment(NamedTuple):
+    """What a split, a dividend or a delisting did to the books."""
+
+    timestamp: pd.Timestamp
+    symbol: str
+    kind: str
+    cash: Decimal
+    position_after: Decimal
+    detail: str
+
+
 @dataclass(frozen=True)
 class EquityPoint:
     timestamp: pd.Timestamp
@@ -99,7 +110,7 @@ class Portfolio:
         self._cash = cash
         self._positions: dict[str, Decimal] = {}
         self._marked: Mapping[str, Decimal] | None = None
-        self._trades: list[Trade] = []
+        self._entries: list[Trade | Adjustment] = []
         self._holdings_value = ZERO
         self._borrow_paid = ZERO
         self._curve = EquityCurve(index)
@@ -120,13 +131,21 @@ class Portfolio:
 
     @property
     def trade_log(self) -> list[Trade]:
-        return list(self._trades)
+        return [entry for entry in self._entries if isinstance(entry, Trade)]
+
+    @property
+    def adjustments(self) -> list[Adjustment]:
+        return [entry for entry in self._entries if isinstance(entry, Adjustment)]
 
     @property
     def equity_curve(self) -> EquityCurve:
         return self._curve
 
     # The rest serves the engine, and is not public.
+
+    @property
+    def entries(self) -> Sequence[Trade | Adjustment]:
+        return self._entries
 
     @property
     def borrow_paid(self) -> Decimal:
@@ -147,7 +166,13 @@ class Portfolio:
         position = self.position(fill.symbol) + fill.side.signed(fill.quantity)
         self._cash += cash_flow(fill)
         self._set_position(fill.symbol, position)
-        self._trades.append(Trade(fill, self._cash, position))
+        self._entries.append(Trade(fill, self._cash, position))
+
+    @exact
+    def adjust(self, adjustment: Adjustment) -> None:
+        self._cash += adjustment.cash
+        self._set_position(adjustment.symbol, adjustment.position_after)
+        self._entries.append(adjustment)
 
     @exact
     def pay_borrow(self, fee: Decimal) -> None:

@@ -2,14 +2,15 @@
 
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
+from decimal import Decimal
+from enum import Enum
 from fractions import Fraction
 from typing import Any
 
 import pandas as pd
 
-from backtester.events import OrderEvent
 from backtester.execution.orders import Order
-from backtester.portfolio import Trade, cash_flow
+from backtester.portfolio import Adjustment, Trade, cash_flow
 
 TRADE_NUMBERS = ["quantity", "fill_price", "commission", "slippage"]
 
@@ -28,27 +29,23 @@ def trades_table(trades: Iterable[Trade]) -> pd.DataFrame:
 
 
 def orders_table(orders: Iterable[Order]) -> pd.DataFrame:
-    columns = [
-        "id",
-        "timestamp",
-        "order",
-        "symbol",
-        "side",
-        "quantity",
-        "filled",
-        "state",
-        "reason",
+    terms = ["symbol", "side", "quantity", "filled", "limit", "stop", "parent", "state", "reason"]
+    rows = [
+        (o.id, o.event.timestamp, str(o.event), *(_cell(getattr(o, term)) for term in terms))
+        for o in (order.status() for order in orders)
     ]
-    return pd.DataFrame(list(map(_order_row, orders)), columns=columns).set_index("id")
+    return pd.DataFrame(rows, columns=["id", "timestamp", "order", *terms]).set_index("id")
 
 
-def _order_row(order: Order) -> dict[str, Any]:
-    event = order.event
-    row = {"id": order.id, "timestamp": event.timestamp, "order": str(event)}
-    if isinstance(event, OrderEvent):
-        row |= {"symbol": event.symbol, "side": event.side.value}
-        row |= {"quantity": float(event.quantity), "filled": float(order.filled)}
-    return row | {"state": order.state.value, "reason": order.reason}
+def adjustments_table(adjustments: Iterable[Adjustment]) -> pd.DataFrame:
+    rows = [list(map(_cell, adjustment)) for adjustment in adjustments]
+    return pd.DataFrame(rows, columns=list(Adjustment._fields))
+
+
+def _cell(value: object) -> object:
+    if isinstance(value, Enum):
+        return value.value
+    return float(value) if isinstance(value, Decimal) else value
 
 
 @dataclass
@@ -58,24 +55,31 @@ class _OpenTrip:
     profit: Fraction = Fraction(0)
 
 
-def round_trips_table(trades: Iterable[Trade]) -> pd.DataFrame:
+def round_trips_table(entries: Iterable[Trade | Adjustment]) -> pd.DataFrame:
     columns = ["symbol", "direction", "opened", "closed", "profit"]
-    return pd.DataFrame(list(_round_trips(trades)), columns=columns)
+    return pd.DataFrame(list(_round_trips(entries)), columns=columns)
 
 
-def _round_trips(trades: Iterable[Trade]) -> Iterator[tuple[Any, ...]]:
+def _round_trips(entries: Iterable[Trade | Adjustment]) -> Iterator[tuple[Any, ...]]:
     """From flat to flat. A fill that flips a position is shared between two trips by quantity."""
     trips: dict[str, _OpenTrip] = {}
-    for fill, _, position in trades:
-        flow = Fraction(cash_flow(fill))
+    for entry in entries:
+        position, opening = entry.position_after, Fraction(0)
+        if isinstance(entry, Trade):
+            when, symbol, flow = (
+                entry.fill.timestamp,
+                entry.fill.symbol,
+                Fraction(cash_flow(entry.fill)),
+            )
+            opening = flow * abs(Fraction(position)) / Fraction(entry.fill.quantity)
+        else:
+            when, symbol, flow = entry.timestamp, entry.symbol, Fraction(entry.cash)
         direction = "long" if position > 0 else "short"
-        trip = trips.setdefault(fill.symbol, _OpenTrip(fill.timestamp, direction))
+        trip = trips.setdefault(symbol, _OpenTrip(when, direction))
         if position and direction == trip.direction:
             trip.profit += flow
             continue
-        opening = flow * abs(Fraction(position)) / Fraction(fill.quantity)
-        profit = float(trip.profit + flow - opening)
-        yield fill.symbol, trip.direction, trip.opened, fill.timestamp, profit
-        del trips[fill.symbol]
+        yield symbol, trip.direction, trip.opened, when, float(trip.profit + flow - opening)
+        del trips[symbol]
         if position:
-            trips[fill.symbol] = _OpenTrip(fill.timestamp, direction, opening)
+            trips[symbol] = _OpenTrip(when, direction, opening)

@@ -80,12 +80,17 @@ class Performance:
     @property
     def round_trips(self) -> pd.DataFrame:
         """One row per closed position, with its profit after slippage and all commissions."""
-        return records.round_trips_table(self.portfolio.trade_log)
+        return records.round_trips_table(self.portfolio.entries)
 
     @property
     def orders(self) -> pd.DataFrame:
         """One row per order or target, with the state it ended in and why."""
         return records.orders_table(self.book.all)
+
+    @property
+    def adjustments(self) -> pd.DataFrame:
+        """One row per split, dividend or delisting that touched a holding."""
+        return records.adjustments_table(self.portfolio.adjustments)
 
 
 class Result(Performance):
@@ -95,6 +100,7 @@ class Result(Performance):
         super().__init__(run)
         self.inputs = inputs
         self.ruined = run.ruined
+        self.breaches = tuple(run.guard.breaches)  # denied orders and trips of the kill switch
         self.unverified = sees_whole_table(run.strategy)
         self.scaled_from = run.strategy.scaled_from if isinstance(run.strategy, Signal) else None
         self.settings = run.settings  # as a signal completed them
@@ -102,7 +108,7 @@ class Result(Performance):
     @cached_property
     def baseline(self) -> Performance:
         given = unused(self.inputs.settings)
-        settings = replace(given, fractional=self.settings.fractional, shorting=None)
+        settings = replace(given, fractional=self.settings.fractional, shorting=None, limits=None)
         holder = BuyAndHold(settings.baseline)
         return Performance(Simulation(self.inputs.data, holder, settings).run())
 
@@ -117,6 +123,15 @@ class Result(Performance):
             )
         if self.scaled_from:
             notes.append(f"Weights with a gross of {self.scaled_from:.4g} were scaled down.")
+        notes += [
+            f"{entry.symbol} was delisted on {spell_time(entry.timestamp)}: {entry.detail}."
+            for entry in self.portfolio.adjustments
+            if entry.kind == "delisting"
+        ]
+        if self.breaches:
+            notes.append(
+                f"Risk limits were breached {len(self.breaches):,} times. {self.breaches[0]}"
+            )
         if self.ruined:
             when = spell_time(self.portfolio.equity_curve[-1].timestamp)
             notes.append(f"Ruin: equity was gone on {when}, and the run ended there.")

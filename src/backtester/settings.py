@@ -5,14 +5,19 @@ from dataclasses import dataclass
 from decimal import Decimal
 from typing import Literal, TypedDict
 
+import numpy as np
 import pandas as pd
 
 from backtester.data import MarketData
+from backtester.data.actions import Actions, ActionsLike
+from backtester.data.calendar import Schedule, require_one_bar_length
+from backtester.data.published import Published, Releases, as_tables
 from backtester.errors import UsageError, UsageTypeError
 from backtester.execution.fees import FeeModel
 from backtester.execution.slippage import SlippageModel
 from backtester.money import (
     ONE,
+    SMALLEST_FRACTION,
     WEIGHT_NOISE,
     Exact,
     Number,
@@ -22,15 +27,22 @@ from backtester.money import (
     to_exact,
     to_number,
 )
-from backtester.risk import Shorting
+from backtester.risk import RiskLimits, Shorting
 from backtester.times import DAY, TimeLike, in_zone, nanos_of, spell_time, to_timestamp
+
+DELIST_AFTER = 5
 
 
 class Options(TypedDict, total=False):
     """What the Engine and the verifier take besides cash and costs. See docs/engine.md."""
 
+    limits: RiskLimits | None
     shorting: Shorting | None
     fractional: bool | None
+    volume_cap: Number | None
+    actions: ActionsLike | None
+    delist_after: int | None
+    tables: Mapping[str, Published | tuple[pd.DataFrame, str]] | None
     baseline: str | Mapping[str, Number] | None
     risk_free: float
     start: TimeLike | None
@@ -44,8 +56,13 @@ class Settings:
     initial_cash: Decimal
     fees: FeeModel
     slippage: SlippageModel
+    limits: RiskLimits | None
     shorting: Shorting | None
     fractional: bool | None  # None: only for signals
+    volume_cap: Decimal | None
+    actions: Actions
+    delist_after: int | None
+    tables: Mapping[str, Published]
     baseline: Mapping[str, Decimal] | None
     risk_free: float
     start: pd.Timestamp | None
@@ -64,6 +81,10 @@ class Settings:
         _require(slippage, SlippageModel, "slippage", "FixedBpsSlippage(5)")
         if (shorting := options.get("shorting")) is not None:
             _require(shorting, Shorting, "shorting", "Shorting(borrow_bps=100, gross_limit=1)")
+        if (limits := options.get("limits")) is not None:
+            _require(limits, RiskLimits, "limits", "RiskLimits(max_drawdown=0.2)")
+        if (delist_after := options.get("delist_after", DELIST_AFTER)) is not None:
+            delist_after = to_count(delist_after, "delist_after", least=1)
         if (on_reject := options.get("on_reject", "raise")) not in ("raise", "record"):
             raise UsageError(f'on_reject must be "raise" or "record", not {on_reject!r}.')
         risk_free = float(to_number(options.get("risk_free", 0), "risk_free"))
@@ -74,7 +95,12 @@ class Settings:
             initial_cash=positive(to_exact(initial_cash, "initial_cash"), "initial_cash"),
             fees=fees,
             slippage=slippage,
+            limits=limits,
             shorting=shorting,
+            volume_cap=_volume_cap(options.get("volume_cap")),
+            actions=Actions(options.get("actions")),
+            delist_after=delist_after,
+            tables=as_tables(options.get("tables")),
             fractional=options.get("fractional"),
             baseline=_baseline_weights(options.get("baseline")),
             risk_free=risk_free,
@@ -86,6 +112,16 @@ class Settings:
 
     def cut(self, data: MarketData) -> MarketData:
         """The bars up to `end`, once it is clear that the run has something to trade."""
+        require_one_bar_length(data)
+        self.actions.require_applicable(data)
+        # Placed once here, so that their faults are never taken for the strategy's.
+        Schedule(self.actions, data, self.delist_after)
+        for name, table in self.tables.items():
+            Releases(name, table, data)
+        if self.volume_cap and all(
+            np.isnan(t.values["volume"]).all() for t in data.tracks.values()
+        ):
+            raise UsageError("volume_cap needs a volume column, and these bars have none.")
         if self.end is not None:
             end = in_zone(self.end, data.zone)
             # A bare date takes in the whole of that day.
@@ -99,6 +135,11 @@ class Settings:
             raise UsageError(f"baseline names {min(unknown)!r}, which is not in {data}.")
         return data
 
+    @property
+    def lot(self) -> Decimal:
+        """The smallest quantity that the engine itself will trade."""
+        return SMALLEST_FRACTION if self.fractional else ONE
+
     def first_bar(self, data: MarketData) -> int:
         """The position of the first bar that is traded and scored."""
         if self.start is None:
@@ -110,6 +151,12 @@ class Settings:
 def _require(value: object, kind: type, name: str, example: str) -> None:
     if isinstance(value, type) or not isinstance(value, kind):
         raise UsageTypeError(f"{name} must be a {kind.__name__} such as {example}, not {value!r}.")
+
+
+def _volume_cap(value: Number | None) -> Decimal | None:
+    if value is not None and not 0 < to_number(value, "volume_cap") <= 1:
+        raise UsageError(f"volume_cap is a share of a bar's volume (0.1 for 10%), not {value}.")
+    return None if value is None else to_number(value, "volume_cap")
 
 
 @exact

@@ -4,19 +4,24 @@ from collections.abc import Iterable, Mapping
 
 from backtester.account import Account
 from backtester.data import Clock, ClockError, DataHandle, MarketData
+from backtester.data.calendar import Schedule
+from backtester.data.published import Releases
 from backtester.errors import ProbationError, UsageTypeError
 from backtester.events import (
     EventQueue,
     FillEvent,
     Instruction,
     MarketEvent,
-    OrderEvent,
-    TargetEvent,
     market_events,
 )
+from backtester.execution.books import Books
 from backtester.execution.broker import Broker
+from backtester.execution.desk import Desk
 from backtester.execution.orders import OrderBook
+from backtester.execution.registrar import Registrar
+from backtester.execution.tape import Tape
 from backtester.portfolio import Portfolio
+from backtester.risk.guard import Guard
 from backtester.settings import Settings
 from backtester.strategies.prepare import prepare
 from backtester.strategy import Strategy
@@ -32,6 +37,8 @@ class Simulation:
     """
 
     _broker: Broker
+    _desk: Desk
+    _registrar: Registrar
 
     def __init__(self, data: MarketData, strategy: Strategy, settings: Settings) -> None:
         self.data, self.strategy, self.settings = data, strategy, settings
@@ -39,9 +46,13 @@ class Simulation:
         self.clock = Clock(data)
         self.portfolio = Portfolio(settings.initial_cash, data.index[self.first :])
         self.book = OrderBook()
+        self.guard = Guard(settings.limits, settings.initial_cash)
+        self.schedule = Schedule(settings.actions, data, settings.delist_after)
         self.started = self.finished = self.ruined = False
         self._failure: Exception | None = None
-        self._handle = DataHandle(self.clock, Account(self.portfolio, self.book))
+        tables = {name: Releases(name, table, data) for name, table in settings.tables.items()}
+        account = Account(self.portfolio, self.book, self.guard)
+        self._handle = DataHandle(self.clock, account, self.schedule, tables)
         self._valuer = Valuer(self.clock)
         self._queue = EventQueue(market_events(data, self.first))
 
@@ -75,7 +86,10 @@ class Simulation:
     def _start(self) -> None:
         self.started = True
         self.settings = prepare(self.strategy, self.data, self.settings)
-        self._broker = Broker(self.clock, self.portfolio, self.book, self.settings)
+        tape = Tape(self.clock, self.settings)
+        books = Books(tape, self.portfolio, self.book, self.guard, self.settings)
+        self._desk, self._broker = Desk(books), Broker(books)
+        self._registrar = Registrar(books, self.schedule, self.first)
 
     def _finish(self, reason: str) -> None:
         self.finished = True
@@ -85,6 +99,10 @@ class Simulation:
         if self.settings.shorting and bar.previous is not None:
             self._broker.charge_borrow(bar.timestamp.value - bar.previous.value)
         self.clock.advance(bar.timestamp)
+        if self.clock.tick in self.schedule.by_tick:
+            self._registrar.apply_due()
+        if self.guard.active:
+            self._desk.watch_open()
         if self.book.open:
             for fill in self._broker.match():
                 self._queue.push(fill)
@@ -98,14 +116,19 @@ class Simulation:
         elif isinstance(event, FillEvent):
             self.portfolio.book(event)
         elif not isinstance(event, MarketEvent):
-            self._broker.submit(event)
+            self._desk.submit(event)
 
     def _close_bar(self, bar: MarketEvent) -> None:
         portfolio = self.portfolio
         portfolio.mark(self._valuer.value(portfolio.held))
-        if self.settings.shorting and portfolio.equity <= 0:
+        if portfolio.equity <= 0:
             self.ruined = True
-        elif decisions := self._decide(bar):
+            return
+        if self.guard.active:
+            self._desk.watch_close()
+        decisions = self._decide(bar)
+        self.book.ended.clear()
+        if decisions:
             for decision in decisions:
                 self._queue.push(self._dated_now(decision))
             for _ in decisions:
@@ -123,7 +146,7 @@ class Simulation:
                 raise self.clock.violation
 
     def _dated_now(self, decision: object) -> Instruction:
-        if not isinstance(decision, OrderEvent | TargetEvent):
+        if not isinstance(decision, Instruction):
             raise UsageTypeError(
                 f"on_market_event must return orders and targets, or None, not {decision!r}. "
                 "For weights, return [TargetEvent(event.timestamp, weights)]."

@@ -57,3 +57,8 @@ def spell_time(stamp: pd.Timestamp) -> str:
     """A date for a daily bar, the full time otherwise."""
     is_date = stamp.tz is None and stamp == stamp.normalize()
     return stamp.date().isoformat() if is_date else stamp.isoformat(sep=" ")
+
+
+def local_days(index: pd.DatetimeIndex) -> Nanos:
+    """The midnight that starts each time's own day, as if it had no zone."""
+    return to_nanos(index.tz_localize(None)) // DAY * DAY

@@ -108,4 +108,4 @@ def _observe(subject: StrategySubject, evidence: Evidence) -> Evidence:
 
 
 def _decisions(result: Result) -> list[object]:
-    return [order.event for order in result.book.all]
+    return list(result.book.instructions)

@@ -45,7 +45,11 @@ def test_the_books_match_a_naive_ledger_exactly(prices, orders, fee_bps, slippag
     orders = [[(symbol, 3) for symbol in SYMBOLS] + orders[0], *orders[1:]]
     plan = {t: [buy(q, s) if q > 0 else sell(-q, s) for s, q in orders[t]] for t in range(BARS)}
     costs = {"fees": BpsCommission(fee_bps), "slippage": FixedBpsSlippage(slippage_bps)}
-    curve = engine(market(**prices), plan, on_reject="record", **costs).run().portfolio.equity_curve
+    curve = (
+        engine(market(**prices), plan, on_reject="record", delist_after=None, **costs)
+        .run()
+        .portfolio.equity_curve
+    )
     books = [(p.timestamp, F(p.cash), F(p.equity), p.positions) for p in curve]
     assert books == naive_books(prices, orders, fee_bps, slippage_bps)
 
@@ -83,4 +87,5 @@ def test_no_long_short_target_is_refused_and_profit_is_conserved(
         F(f.side.signed(f.quantity)) * F(f.fill_price) + F(f.commission)
         for f, _, _ in result.portfolio.trade_log
     )
+    flows -= sum(F(delisting.cash) for delisting in result.portfolio.adjustments)
     assert F(result.portfolio.cash) == 10_000 - flows - F(result.metrics.borrow)

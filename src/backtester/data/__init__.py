@@ -1,5 +1,6 @@
 """Bars, and the point-in-time view of them that a strategy gets."""
 
+from backtester.data.actions import Delisting, Dividend, Split
 from backtester.data.clock import Clock
 from backtester.data.errors import (
     ClockError,
@@ -10,14 +11,19 @@ from backtester.data.errors import (
 )
 from backtester.data.handle import DataHandle
 from backtester.data.market import MarketData
+from backtester.data.published import Published
 
 __all__ = [
     "Clock",
     "ClockError",
     "DataError",
     "DataHandle",
+    "Delisting",
+    "Dividend",
     "InsufficientHistoryError",
     "LookaheadError",
     "MarketData",
+    "Published",
+    "Split",
     "UnknownSymbolError",
 ]

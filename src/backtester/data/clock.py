@@ -46,6 +46,10 @@ class Clock:
         latest = self.data.tracks[symbol].times.item(self.seen[symbol] - 1)
         return bool(latest == self._time_at(self.tick))
 
+    def previous_close(self, symbol: str) -> Decimal:
+        """Of the bar before the symbol's latest."""
+        return Decimal(repr(self.data.tracks[symbol].values["close"].item(self.seen[symbol] - 2)))
+
     def latest(self, symbol: str, field: str) -> Decimal:
         """A field of the symbol's latest bar."""
         return Decimal(repr(self.data.tracks[symbol].values[field].item(self.seen[symbol] - 1)))

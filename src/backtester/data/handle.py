@@ -1,11 +1,15 @@
 """The strategy's only window on the market."""
 
+from collections.abc import Mapping
 from typing import TYPE_CHECKING
 
+import numpy as np
 import pandas as pd
 
+from backtester.data.calendar import Schedule
 from backtester.data.clock import Clock
 from backtester.data.errors import InsufficientHistoryError, LookaheadError, UnknownSymbolError
+from backtester.data.published import Releases
 from backtester.data.sheet import FIELDS, Floats
 from backtester.errors import UsageError
 from backtester.money import to_count
@@ -16,12 +20,17 @@ if TYPE_CHECKING:
 
 
 class DataHandle:
-    """Bars that have closed, and nothing later. Every answer is a copy."""
+    """Bars that have closed, and nothing later. Every answer is a copy.
 
-    __slots__ = ("_account", "_clock", "_data", "_seen")
+    With `adjusted=True`, earlier bars are restated for the splits and dividends so far.
+    """
 
-    def __init__(self, clock: Clock, account: "Account") -> None:
-        self._clock, self._account = clock, account
+    __slots__ = ("_account", "_actions", "_clock", "_data", "_seen", "_tables")
+
+    def __init__(
+        self, clock: Clock, account: "Account", actions: Schedule, tables: Mapping[str, Releases]
+    ) -> None:
+        self._clock, self._account, self._actions, self._tables = clock, account, actions, tables
         self._data, self._seen = clock.data, clock.seen
 
     @property
@@ -36,16 +45,21 @@ class DataHandle:
         """How many of the symbol's bars have closed: zero if it is not listed, or not yet."""
         return self._seen.get(symbol, 0)
 
-    def array(self, symbol: str, n: int, field: str = "close") -> Floats:
+    def array(self, symbol: str, n: int, field: str = "close", *, adjusted: bool = False) -> Floats:
         """One field of the last `n` bars, oldest first. The fast way to read history."""
         stop = self._seen.get(symbol, 0)
         if type(n) is not int or not 0 < n <= stop or field not in FIELDS:
             self._require_listed(symbol)
             _require_field(field)
             n = _require_bars(symbol, n, stop)
-        return self._data.tracks[symbol].values[field][stop - n : stop].copy()
+        values = self._data.tracks[symbol].values[field][stop - n : stop]
+        if adjusted:
+            return values * self._actions.factors(symbol, field, np.arange(stop - n, stop), stop)
+        return values.copy()
 
-    def history(self, symbol: str, n: int, end: TimeLike | None = None) -> pd.DataFrame:
+    def history(
+        self, symbol: str, n: int, end: TimeLike | None = None, *, adjusted: bool = False
+    ) -> pd.DataFrame:
         """Exactly `n` bars, the last of them at or before `end` (by default, now)."""
         last = self.now if end is None else in_zone(to_timestamp(end, "end"), self._data.zone)
         if last > self.now:
@@ -54,20 +68,35 @@ class DataHandle:
             raise error
         self._require_listed(symbol)
         stop = self._data.tracks[symbol].count_until(nanos_of(last))
-        return self._data.window(symbol, stop - _require_bars(symbol, n, stop), stop)
+        start = stop - _require_bars(symbol, n, stop)
+        bars = self._data.window(symbol, start, stop)
+        if not adjusted:
+            return bars
+        known, rows = self._seen[symbol], np.arange(start, stop)
+        return bars * np.array([self._actions.factors(symbol, f, rows, known) for f in FIELDS]).T
 
-    def panel(self, n: int, field: str = "close") -> pd.DataFrame:
+    def panel(self, n: int, field: str = "close", *, adjusted: bool = False) -> pd.DataFrame:
         """The last `n` times by the symbols seen so far, with NaN where there was no bar."""
         _require_field(field)
         stop = self._clock.tick + 1
         rows = slice(stop - _require_bars("the market", n, stop), stop)
         listed = {at: s for at, s in enumerate(self._data.tracks) if s in self._seen}
-        return pd.DataFrame(
+        values, times = (
             self._data.panel(field)[rows].take(list(listed), axis=1),
-            index=to_index(self._data.timeline[rows], self._data.zone),
-            columns=pd.Index(list(listed.values()), name="symbol"),
-            copy=False,
+            self._data.timeline[rows],
         )
+        for column, symbol in enumerate(listed.values() if adjusted else ()):
+            bars = self._data.tracks[symbol].times.searchsorted(times)
+            values[:, column] *= self._actions.factors(symbol, field, bars, self._seen[symbol])
+        columns = pd.Index(list(listed.values()), name="symbol")
+        return pd.DataFrame(values, to_index(times, self._data.zone), columns, copy=False)
+
+    def table(self, name: str) -> pd.DataFrame:
+        """The rows that are public by now, oldest first, with revisions as they stand now."""
+        if name not in self._tables:
+            known = ", ".join(self._tables) or "none"
+            raise UsageError(f"There is no table {name!r}. Those passed as tables= are: {known}.")
+        return self._tables[name].as_of(self._clock.tick)
 
     def _require_listed(self, symbol: str) -> None:
         if symbol not in self._seen:

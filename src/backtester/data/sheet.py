@@ -27,6 +27,7 @@ class Track:
     values: Mapping[str, Floats]  # by field
     rows: Positions  # of each bar in the frame
     columns: Mapping[str, int]  # of each field that the frame has
+    resumes: bool = False  # later bars were cut away, so its last bar is no delisting
 
     def count_until(self, time: int) -> int:
         return int(self.times.searchsorted(time, "right"))
@@ -64,6 +65,7 @@ class Sheet:
     extras: tuple[int, ...] = ()  # columns that hold no time, symbol or field
     provenance: Provenance = Provenance()
     unlisted: frozenset[str] = frozenset()  # symbols whose bars were all cut away
+    uncut_bar_length: int = 0
 
     @property
     def is_universe(self) -> bool:
@@ -77,6 +79,12 @@ class Sheet:
         if all(np.array_equal(times[0], other) for other in times[1:]):
             return times[0]
         return np.unique(np.concatenate(times))
+
+    @cached_property
+    def bar_length(self) -> int:
+        """The shortest step between bars; of the whole table, as a few bars may all be gaps."""
+        steps = np.diff(self.timeline)
+        return self.uncut_bar_length or (int(steps.min()) if len(steps) else 0)
 
     def copy_frame(self) -> pd.DataFrame:
         """A frame that user code may change, sharing no memory with any longer table."""
@@ -102,6 +110,7 @@ class Sheet:
                 {field: values[:count] for field, values in track.values.items()},
                 new_row[track.rows[:count]],
                 track.columns,
+                track.resumes or count < len(track.times),
             )
             for symbol, track in self.tracks.items()
             if (count := track.count_until(time))
@@ -112,6 +121,7 @@ class Sheet:
             times=self.times[rows],
             labels=self.labels[rows],
             tracks=tracks,
+            uncut_bar_length=self.bar_length,
             unlisted=self.unlisted | (self.tracks.keys() - tracks.keys()),
         )
 
@@ -162,7 +172,7 @@ def standard_sheet(sheet: Sheet, index: pd.DatetimeIndex) -> Sheet:
     row_of[order] = np.arange(len(order))
     positions = {field: list(columns).index(field) for field in FIELDS}
     placed = {
-        symbol: Track(track.times, track.values, rows, positions)
+        symbol: replace(track, rows=rows, columns=positions)
         for (symbol, track), rows in zip(
             sheet.tracks.items(), np.split(row_of, np.cumsum(sizes)[:-1]), strict=True
         )

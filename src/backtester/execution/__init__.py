@@ -2,8 +2,8 @@
 
 from backtester.execution.costs import CostModelError
 from backtester.execution.fees import BpsCommission, FeeModel, FlatCommission, PerShareCommission
-from backtester.execution.orders import OrderState
-from backtester.execution.slippage import FixedBpsSlippage, SlippageModel
+from backtester.execution.orders import OrderState, OrderStatus
+from backtester.execution.slippage import FixedBpsSlippage, SlippageModel, SquareRootSlippage
 
 __all__ = [
     "BpsCommission",
@@ -12,6 +12,8 @@ __all__ = [
     "FixedBpsSlippage",
     "FlatCommission",
     "OrderState",
+    "OrderStatus",
     "PerShareCommission",
     "SlippageModel",
+    "SquareRootSlippage",
 ]

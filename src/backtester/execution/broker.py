@@ -1,149 +1,169 @@
-"""The one path that every order takes: validation, funding, fill."""
+"""The second half of the order path: price, risk limits again, funding, fill."""
 
 from collections.abc import Iterator
 from decimal import Decimal
 
-from backtester.data import Clock, UnknownSymbolError
+from backtester.data.calendar import is_daily
 from backtester.errors import OrderError
-from backtester.events import FillEvent, Instruction, OrderEvent, TargetEvent
-from backtester.execution.costs import Costs, Quote, borrow_fee
+from backtester.events import FillEvent, Side
+from backtester.execution import exits
+from backtester.execution.books import Books
+from backtester.execution.costs import borrow_fee
+from backtester.execution.fills import Bar, rest_of_bar, touch
 from backtester.execution.funding import exposure, require_funded
-from backtester.execution.orders import Order, OrderBook, OrderState
+from backtester.execution.orders import Order, OrderState, ShareOrder, TargetOrder
 from backtester.execution.sizing import Leg, Sizer
-from backtester.money import ONE, ROUND_DOWN, SMALLEST_FRACTION, WEIGHT_NOISE, exact
-from backtester.portfolio import InsufficientCashError, InsufficientPositionError, Portfolio
-from backtester.risk import RiskLimitError
-from backtester.settings import Settings
+from backtester.money import EXACT, spell
+from backtester.risk.rules import Intent
 
 
 class Broker:
-    def __init__(
-        self, clock: Clock, portfolio: Portfolio, book: OrderBook, settings: Settings
-    ) -> None:
-        self._clock, self._portfolio, self._book, self._settings = clock, portfolio, book, settings
-        self._costs = Costs(settings.fees, settings.slippage)
+    def __init__(self, books: Books) -> None:
+        self._books, self._tape, self._orders = books, books.tape, books.orders
+        self._clock, self._portfolio = books.tape.clock, books.portfolio
+        self._daily = is_daily(self._clock.data)
+        self._filled: list[Intent] = []  # on this bar
         self._sizer = Sizer(
-            self._opening_price,
-            lambda leg: self._quote(leg).cost,
-            SMALLEST_FRACTION if settings.fractional else ONE,
-            settings.shorting,
+            self._tape.open,
+            lambda leg: self._tape.quote(leg, self._tape.open(leg.symbol)).cost,
+            books.settings.lot,
+            books.settings.shorting,
+            self._tape.capacity,
         )
-        self._opening_prices: dict[str, Decimal] = {}
-
-    def submit(self, event: Instruction) -> None:
-        order = self._book.add(event)
-        try:
-            if isinstance(event, TargetEvent):
-                self._validate_target(event)
-                self._replace_targets(order)
-            else:
-                self._validate_order(event)
-        except OrderError as error:
-            self._reject(order, error)
 
     def match(self) -> Iterator[FillEvent]:
-        """This open's fills. The caller books each before it asks for the next."""
-        self._opening_prices.clear()
-        for order in list(self._book.open.values()):
-            try:
-                if isinstance(order.event, TargetEvent):
-                    yield from self._fill_target(order, order.event)
-                elif self._clock.has_bar(order.event.symbol):
-                    yield from self._fill_order(order, order.event)
-            except OrderError as error:
-                self._reject(order, error)
+        """This bar's fills. The caller books each before it asks for the next."""
+        self._filled.clear()
+        for order in sorted(self._orders.open.values(), key=_only_closes):
+            if isinstance(order, TargetOrder):
+                yield from self._rebalance(order)
+            elif isinstance(order, ShareOrder) and order.is_open and self._in_session(order):
+                at_open = Bar(*[self._tape.open(order.symbol)] * 4)
+                # A partly filled entry must not go on buying once it is stopped out.
+                for working in (*order.exits, order):
+                    yield from self._work(working, at_open)
+        if not self._orders.open:
+            return
+        resting = [order for order in self._orders.share_orders() if order.resting]
+        for order in sorted(resting, key=_worst_first):
+            if self._clock.has_bar(order.symbol):
+                yield from self._work(order, self._tape.bar(order.symbol))
+        for order in self._orders.share_orders() if self._daily else ():
+            if order.session is not None:
+                self._expire(order)
 
     def charge_borrow(self, nanos: int) -> None:
         """Pay for carrying the shorts from the last close for this long."""
         shorts = {s: quantity for s, quantity in self._portfolio.held.items() if quantity < 0}
-        if shorts and (shorting := self._settings.shorting):
-            value = exposure(shorts, self._last_close).short
+        if shorts and (shorting := self._books.settings.shorting):
+            value = exposure(shorts, self._tape.close).short
             self._portfolio.pay_borrow(borrow_fee(value, shorting.borrow_bps, nanos))
 
-    def _reject(self, order: Order, error: OrderError) -> None:
-        self._book.move(order, OrderState.REJECTED, str(error))
-        if self._settings.on_reject == "raise":
-            raise error
+    def _in_session(self, order: ShareOrder) -> bool:
+        """A day order works on the day of its symbol's next bar."""
+        has_bar = self._clock.has_bar(order.symbol)
+        if order.event.time_in_force == "day":
+            today = self._clock.now.date()
+            order.session = order.session or (today if has_bar else None)
+            if order.session not in (None, today):
+                self._expire(order)
+                return False
+        return has_bar
 
-    def _require_listed(self, symbol: str) -> None:
-        if symbol not in self._clock.seen:
-            raise UnknownSymbolError(symbol, self._clock.seen)
+    def _expire(self, order: ShareOrder) -> None:
+        self._orders.move(order, OrderState.EXPIRED, f"its day, {order.session}, ended")
 
-    def _validate_order(self, event: OrderEvent) -> None:
-        self._require_listed(event.symbol)
-        if not self._settings.fractional and event.quantity != int(event.quantity):
-            raise OrderError(
-                f"'{event}' is not a whole number of shares. Pass fractional=True to allow that, "
-                "or use a TargetEvent for a share of equity."
-            )
-
-    @exact
-    def _validate_target(self, event: TargetEvent) -> None:
-        weights = {symbol: weight for symbol, weight in event.weights.items() if weight}
-        shorting, equity = self._settings.shorting, self._portfolio.equity
-        for symbol, weight in weights.items():
-            self._require_listed(symbol)
-            if weight < 0 and shorting is None:
-                held = self._portfolio.position(symbol)
-                short = ROUND_DOWN.divide(-weight * equity, self._last_close(symbol))
-                asked = held + short // self._sizer.lot * self._sizer.lot
-                raise InsufficientPositionError(symbol, event.timestamp, asked, held)
-        long, short = exposure(weights, lambda _: ONE)
-        if long > WEIGHT_NOISE:
-            raise InsufficientCashError(str(event), event.timestamp, long * equity, equity)
-        if shorting and long + short > shorting.gross_limit * WEIGHT_NOISE:
-            raise RiskLimitError("gross weight", long + short, shorting.gross_limit)
-
-    def _replace_targets(self, newest: Order) -> None:
-        for order in list(self._book.open.values()):
-            if isinstance(order.event, TargetEvent) and order is not newest:
-                self._book.move(order, OrderState.REPLACED, f"replaced by order {newest.id}")
-
-    def _fill_order(self, order: Order, event: OrderEvent) -> list[FillEvent]:
-        fills = self._funded_fills(order, [Leg(event.symbol, event.side, event.quantity)])
-        order.filled = event.quantity
-        self._book.move(order, OrderState.FILLED, "filled at the open")
-        return fills
-
-    def _fill_target(self, order: Order, event: TargetEvent) -> list[FillEvent]:
-        held = self._portfolio.held
-        if order.waiting is None:
-            order.waiting = frozenset(held).union(s for s, w in event.weights.items() if w)
-        due = frozenset(filter(self._clock.has_bar, order.waiting))
-        if order.waiting and not due:
-            return []
-        topped_up = frozenset(filter(self._clock.has_bar, order.underfunded))
-        plan = self._sizer.plan(event.weights, due | topped_up, self._portfolio.cash, held)
-        fills = self._funded_fills(order, plan.legs)
-        order.waiting -= due
-        order.underfunded = order.underfunded - topped_up | plan.underfunded
-        if order.waiting:
-            missing = ", ".join(sorted(order.waiting))
-            self._book.move(order, OrderState.PARTLY_FILLED, f"waiting for a bar of {missing}")
+    def _work(self, order: ShareOrder, bar: Bar) -> Iterator[FillEvent]:
+        if not order.is_open:
+            return
+        stop = None if order.triggered else order.stop
+        price, order.triggered = touch(order.side, order.limit, stop, bar)
+        quantity = min(order.remaining, self._tape.capacity(order.symbol))
+        if order.parent is not None:
+            quantity = min(quantity, self._portfolio.position(order.symbol).copy_abs())
+        if price is None or not quantity:
+            return
+        fills = self._approved(order, {Leg(order.symbol, order.side, quantity): price}, order.limit)
+        if fills is None:
+            return
+        yield from fills
+        order.filled = EXACT.add(order.filled, quantity)
+        order.remaining = EXACT.subtract(order.remaining, quantity)
+        if order.remaining:
+            self._orders.move(order, OrderState.PARTLY_FILLED, "the bar had too little volume")
         else:
-            traded = fills or order.state is OrderState.PARTLY_FILLED
-            reason = "rebalanced at the open" if traded else "no affordable trade gets closer"
-            self._book.move(order, OrderState.FILLED, reason)
+            self._orders.move(order, OrderState.FILLED, f"filled at {spell(fills[0].fill_price)}")
+        exits.after_fill(self._books, order, quantity)
+        by_limit = price == order.limit and price not in (bar.open, stop)
+        for exit_order in order.exits:
+            yield from self._work(exit_order, rest_of_bar(order.side, price, by_limit, bar))
+
+    def _rebalance(self, order: TargetOrder) -> Iterator[FillEvent]:
+        held = self._portfolio.held
+        waiting = (
+            order.symbols(held) if order.waiting is None else order.waiting
+        ) - self._tape.delisted
+        due = frozenset(filter(self._clock.has_bar, waiting))
+        if waiting and not due:
+            order.waiting = waiting
+            return
+        topped_up = frozenset(filter(self._clock.has_bar, order.underfunded))
+        plan = self._sizer.plan(order.event.weights, due | topped_up, self._portfolio.cash, held)
+        fills = self._approved(order, {leg: self._tape.open(leg.symbol) for leg in plan.legs})
+        if fills is None:
+            return
+        yield from fills
+        order.traded |= bool(fills)
+        order.waiting = waiting - due | plan.capped
+        order.underfunded = order.underfunded - topped_up | plan.underfunded
+        if not order.waiting:
+            reason = "rebalanced at the open" if order.traded else "no affordable trade gets closer"
+            self._orders.move(order, OrderState.FILLED, reason)
+        elif order.traded:
+            reason = f"still to trade: {', '.join(sorted(order.waiting))}"
+            self._orders.move(order, OrderState.PARTLY_FILLED, reason)
+        for fill in fills:
+            exits.cancel_stranded(self._books, fill.symbol)
+
+    def _approved(
+        self, order: Order, legs: dict[Leg, Decimal], limit: Decimal | None = None
+    ) -> list[FillEvent] | None:
+        """The fills of these legs at these market prices, or None if the order is refused."""
+        now, books = self._clock.now, self._books
+        fills = [
+            FillEvent(now, *leg, *self._tape.quote(leg, price, limit), order.id)
+            for leg, price in legs.items()
+        ]
+        prices = {leg.symbol: price for leg, price in legs.items()}
+
+        def price(symbol: str) -> Decimal:
+            return prices.get(symbol) or self._tape.open(symbol)
+
+        try:
+            if books.guard.active:
+                intents = [_intent(fill, prices[fill.symbol]) for fill in fills]
+                books.guard.admit(books.holdings(price, just_filled=self._filled), intents)
+            if fills:
+                require_funded(order.event, fills, self._portfolio, price, books.settings.shorting)
+        except OrderError as error:
+            books.refuse(order, error)
+            return None
+        for fill in fills:
+            self._tape.consume(fill.symbol, fill.quantity)
+        self._filled += intents if books.guard.active else ()
         return fills
 
-    def _funded_fills(self, order: Order, legs: list[Leg]) -> list[FillEvent]:
-        fills = [FillEvent(self._clock.now, *leg, *self._quote(leg), order.id) for leg in legs]
-        if fills:
-            shorting = self._settings.shorting
-            require_funded(order.event, fills, self._portfolio, self._opening_price, shorting)
-        return fills
 
-    def _quote(self, leg: Leg) -> Quote:
-        volume = self._clock.latest(leg.symbol, "volume")
-        price = self._opening_price(leg.symbol)
-        return self._costs.quote(leg.side, leg.quantity, price, None if volume.is_nan() else volume)
+def _intent(fill: FillEvent, price: Decimal) -> Intent:
+    return Intent(fill.symbol, fill.side.signed(fill.quantity), price, slippage=fill.slippage)
 
-    def _opening_price(self, symbol: str) -> Decimal:
-        """The open, or the last close of a symbol that has no bar now."""
-        if symbol not in self._opening_prices:
-            field = "open" if self._clock.has_bar(symbol) else "close"
-            self._opening_prices[symbol] = self._clock.latest(symbol, field)
-        return self._opening_prices[symbol]
 
-    def _last_close(self, symbol: str) -> Decimal:
-        return self._clock.latest(symbol, "close")
+def _only_closes(order: Order) -> bool:
+    """These go last at the open, so that the strategy's own sale finds its shares still there."""
+    return order.forced or (isinstance(order, ShareOrder) and order.parent is not None)
+
+
+def _worst_first(order: ShareOrder) -> tuple[bool, bool]:
+    """Stops before limits, and buys before the sales that might have paid for them."""
+    is_limit = order.stop is None or order.triggered
+    return is_limit, is_limit and order.side is Side.SELL

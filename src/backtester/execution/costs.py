@@ -41,7 +41,15 @@ class Costs:
     slippage: SlippageModel
 
     @under(WIDE)
-    def quote(self, side: Side, quantity: Decimal, price: Decimal, volume: Decimal | None) -> Quote:
+    def quote(
+        self,
+        side: Side,
+        quantity: Decimal,
+        price: Decimal,
+        volume: Decimal | None,
+        limit: Decimal | None = None,
+    ) -> Quote:
+        """Slippage stops at `limit`."""
         model: object = self.slippage
         try:
             paid = to_number(self.slippage.fill_price(side, quantity, price, volume), "The price")
@@ -51,6 +59,8 @@ class Costs:
                     f"It filled at {paid}. Slippage must move the price against the trader, "
                     "and leave it above zero."
                 )
+            if limit is not None and side.signed(paid) > side.signed(limit):
+                paid, lost = limit, EXACT.subtract(limit, price)
             model = self.fees
             fee = to_exact(self.fees.commission(side, quantity, paid, volume), "The fee")
             if fee < 0:

@@ -58,4 +58,4 @@ def require_funded(
     if shorting and any(abs(after[s]) > abs(portfolio.position(s)) for s in after):
         limit = shorting.gross_limit * (portfolio.cash - spent + long - short)
         if long + short > limit:
-            raise RiskLimitError("gross exposure", long + short, limit)
+            raise RiskLimitError.past("gross_limit", long + short, limit)

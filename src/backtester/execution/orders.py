@@ -1,19 +1,24 @@
 """The life of an order."""
 
-from dataclasses import dataclass, field
+from collections.abc import Iterable
+from dataclasses import dataclass
+from datetime import date
 from decimal import Decimal
 from enum import StrEnum
 
-from backtester.events import Instruction
-from backtester.money import ZERO
+from backtester.events import Instruction, OrderEvent, Side, TargetEvent
+from backtester.money import EXACT, ZERO
 
 
 class OrderState(StrEnum):
     OPEN = "open"
     PARTLY_FILLED = "partly_filled"
     FILLED = "filled"
+    CANCELLED = "cancelled"
+    EXPIRED = "expired"
     REPLACED = "replaced"
-    REJECTED = "rejected"
+    REJECTED = "rejected"  # it could not be done
+    DENIED = "denied"  # a risk limit forbade it
     UNFILLED = "unfilled"
 
 
@@ -22,44 +27,107 @@ _WHILE_WORKING = frozenset(OrderState) - {OrderState.OPEN}
 TRANSITIONS = {OrderState.OPEN: _WHILE_WORKING, OrderState.PARTLY_FILLED: _WHILE_WORKING}
 
 
-@dataclass(eq=False, slots=True)
-class Order:
+@dataclass(frozen=True)
+class OrderStatus:
+    """`event` is the order as placed. The terms are as they stand now, and None for a target."""
+
     id: int
-    event: Instruction
-    state: OrderState = OrderState.OPEN
-    reason: str = "waiting for the next bar"
-    filled: Decimal = ZERO
-    # For a target, after its first open: symbols still to trade, and buys that await their cash.
-    waiting: frozenset[str] | None = None
-    underfunded: frozenset[str] = field(default_factory=frozenset)
+    event: OrderEvent | TargetEvent
+    state: OrderState
+    reason: str
+    symbol: str | None = None
+    side: Side | None = None
+    quantity: Decimal | None = None
+    filled: Decimal | None = None
+    limit: Decimal | None = None
+    stop: Decimal | None = None
+    parent: int | None = None  # the entry, for an attached stop-loss or take-profit
+
+
+class Order:
+    event: OrderEvent | TargetEvent
+    id = 0
+    forced = False  # the kill switch's own, which the strategy cannot withdraw
+    state, reason = OrderState.OPEN, "waiting for the next bar"
+
+    @property
+    def is_open(self) -> bool:
+        return self.state in TRANSITIONS
+
+    def status(self) -> OrderStatus:
+        return OrderStatus(self.id, self.event, self.state, self.reason)
+
+
+class ShareOrder(Order):
+    """An order for a quantity. A split changes its terms, so they are kept beside the event."""
+
+    event: OrderEvent
+    filled = ZERO
+    triggered = False  # the stop has been reached
+    session: date | None = None  # the day on which a day order works
+    exits: tuple["ShareOrder", ...] = ()  # the stop-loss comes first
+
+    def __init__(self, event: OrderEvent, parent: "ShareOrder | None" = None) -> None:
+        self.event, self.parent = event, parent
+        self.symbol, self.side, self.remaining = event.symbol, event.side, event.quantity
+        self.limit, self.stop = event.limit, event.stop
+        self.stop_loss, self.take_profit = event.stop_loss, event.take_profit
+
+    @property
+    def resting(self) -> bool:
+        return self.limit is not None or (self.stop is not None and not self.triggered)
+
+    def status(self) -> OrderStatus:
+        quantity = EXACT.add(self.filled, self.remaining)
+        terms = self.symbol, self.side, quantity, self.filled, self.limit, self.stop
+        parent = self.parent.id if self.parent else None
+        return OrderStatus(self.id, self.event, self.state, self.reason, *terms, parent)
+
+
+class TargetOrder(Order):
+    event: TargetEvent
+    traded = False
+    waiting: frozenset[str] | None = None  # after its first open: the symbols still to trade
+    underfunded: frozenset[str] = frozenset()  # buys that await the cash of those
+
+    def __init__(self, event: TargetEvent, *, forced: bool = False) -> None:
+        self.event, self.forced = event, forced
+
+    def symbols(self, held: Iterable[str]) -> frozenset[str]:
+        """Those that it may have to trade."""
+        return frozenset(held).union(s for s, weight in self.event.weights.items() if weight)
 
 
 class OrderBook:
     """Every order of a run, and those still working, in the order they came."""
 
     def __init__(self) -> None:
+        self.instructions: list[Instruction] = []  # the strategy's own
         self.all: list[Order] = []
         self.open: dict[int, Order] = {}
+        self.ended: list[Order] = []  # since the strategy's last turn
 
-    def add(self, event: Instruction) -> Order:
-        order = Order(len(self.all) + 1, event)
+    def add(self, order: Order) -> None:
         self.all.append(order)
+        order.id = len(self.all)
         self.open[order.id] = order
-        return order
 
     def move(self, order: Order, state: OrderState, reason: str) -> None:
         if state not in TRANSITIONS.get(order.state, ()):
             raise RuntimeError(f"Order {order.id} cannot go from {order.state} to {state}.")
         order.state, order.reason = state, reason
         if state not in TRANSITIONS:
-            del self.open[order.id]
+            self.ended.append(self.open.pop(order.id))
+
+    def share_orders(self, symbol: str | None = None) -> list[ShareOrder]:
+        orders = (order for order in self.open.values() if isinstance(order, ShareOrder))
+        return [order for order in orders if symbol in (None, order.symbol)]
 
     def close(self, reason: str) -> None:
         for order in list(self.open.values()):
             self.move(order, OrderState.UNFILLED, reason)
 
     @property
-    def unfilled(self) -> list[Instruction]:
-        """What is still working, or was when the run ended."""
-        states = (*TRANSITIONS, OrderState.UNFILLED)
-        return [order.event for order in self.all if order.state in states]
+    def unfilled(self) -> list[OrderEvent | TargetEvent]:
+        """What is still working, or was when the run or its symbol ended."""
+        return [o.event for o in self.all if o.is_open or o.state is OrderState.UNFILLED]

@@ -11,6 +11,7 @@ from backtester.money import ONE, ROUND_DOWN, ZERO, exact
 from backtester.risk import Shorting
 
 SECANT_STEPS = 8
+UNLIMITED = Decimal("Infinity")
 
 
 class Leg(NamedTuple):
@@ -22,6 +23,7 @@ class Leg(NamedTuple):
 class Plan(NamedTuple):
     legs: list[Leg]  # sells first
     underfunded: frozenset[str]  # increases that got less than their weight
+    capped: frozenset[str]  # symbols whose bar had too little volume
 
 
 class _Increase(NamedTuple):
@@ -40,6 +42,7 @@ class Sizer:
     cost: Callable[[Leg], Decimal]  # commission plus slippage
     lot: Decimal
     shorting: Shorting | None
+    capacity: Callable[[str], Decimal] = lambda symbol: UNLIMITED
 
     @exact
     def plan(
@@ -59,7 +62,9 @@ class Sizer:
             weight, position = weights.get(symbol, ZERO), held.get(symbol, ZERO)
             goal, price = abs(weight) * equity, self.price(symbol)
             side = Side.BUY if weight > 0 else Side.SELL
-            if weight * position < 0:
+            if weight * position < 0 and abs(position) > self.capacity(symbol):
+                reductions.append(Leg(symbol, side, abs(position)))
+            elif weight * position < 0:
                 closing = Leg(symbol, side, abs(kept.pop(symbol)))
                 cost = self.cost(closing)
                 increases.append(_Increase(*closing, max(goal - leverage * cost, ZERO), cost))
@@ -69,7 +74,10 @@ class Sizer:
                 reductions.append(Leg(symbol, Side.SELL if position > 0 else Side.BUY, excess))
 
         legs = []
-        for leg in sorted(reductions, key=_sells_first):
+        for wanted in sorted(reductions, key=_sells_first):
+            leg = wanted._replace(quantity=min(wanted.quantity, self.capacity(wanted.symbol)))
+            if not leg.quantity:
+                continue
             cost = self.cost(leg)
             proceeds = -leg.side.signed(leg.quantity) * self.price(leg.symbol) - cost
             if leg.side is Side.SELL and proceeds < min(-cash, ZERO):
@@ -80,7 +88,17 @@ class Sizer:
 
         equity -= sum((increase.closing_cost for increase in increases), ZERO)
         opened, underfunded = self._increase(increases, equity, kept, leverage)
-        return Plan(sorted(legs + opened, key=_sells_first), underfunded)
+        capped = {leg.symbol for leg in reductions if leg.quantity > self.capacity(leg.symbol)}
+        capped.update(increase.symbol for increase in increases if self._capped(increase))
+        return Plan(sorted(legs + opened, key=_sells_first), underfunded, frozenset(capped))
+
+    def _most_lots(self, increase: _Increase) -> Decimal:
+        """That the budget buys before costs."""
+        return increase.budget // (self.lot * self.price(increase.symbol))
+
+    def _capped(self, increase: _Increase) -> bool:
+        wanted = increase.closing + self._most_lots(increase) * self.lot
+        return wanted > self.capacity(increase.symbol)
 
     def _increase(
         self,
@@ -113,7 +131,10 @@ class Sizer:
         def needed(lots: int) -> Decimal:
             return lots * lot_value + leverage * (self.cost(leg(lots)) - closing_cost)
 
-        return leg(_most_affordable(needed, budget, int(budget // lot_value)))
+        ceiling = self._most_lots(increase)
+        if self._capped(increase):
+            ceiling = (self.capacity(symbol) - closing) // self.lot
+        return leg(_most_affordable(needed, budget, int(ceiling)))
 
 
 def _sells_first(leg: Leg) -> bool:

@@ -6,7 +6,16 @@ from typing import Protocol, runtime_checkable
 
 from backtester.errors import UsageError
 from backtester.events import Side
-from backtester.money import BASIS_POINT, EXACT, Number, not_negative, to_number
+from backtester.money import (
+    BASIS_POINT,
+    COST_ROUNDING,
+    EXACT,
+    WIDE,
+    Number,
+    not_negative,
+    to_number,
+    under,
+)
 
 
 @runtime_checkable
@@ -37,3 +46,29 @@ class FixedBpsSlippage:
         self, side: Side, quantity: Decimal, price: Decimal, volume: Decimal | None
     ) -> Decimal:
         return _moved_against(side, price, EXACT.multiply(self.bps, BASIS_POINT))
+
+
+@dataclass(frozen=True, init=False)
+class SquareRootSlippage:
+    """Market impact: `fixed_bps` + `impact_bps` x sqrt(quantity / the bar's volume)."""
+
+    impact_bps: Decimal
+    fixed_bps: Decimal
+
+    def __init__(self, impact_bps: Number, fixed_bps: Number = 0) -> None:
+        self.__dict__.update(
+            impact_bps=not_negative(to_number(impact_bps, "impact_bps"), "impact_bps"),
+            fixed_bps=not_negative(to_number(fixed_bps, "fixed_bps"), "fixed_bps"),
+        )
+
+    @under(WIDE)
+    def fill_price(
+        self, side: Side, quantity: Decimal, price: Decimal, volume: Decimal | None
+    ) -> Decimal:
+        if not volume:
+            raise UsageError(
+                "The bar has no volume. Give volumes, and pass volume_cap= so that orders "
+                "wait out the bars on which nothing traded."
+            )
+        impact = COST_ROUNDING.plus(self.impact_bps * (quantity / volume).sqrt())
+        return _moved_against(side, price, (self.fixed_bps + impact) * BASIS_POINT)

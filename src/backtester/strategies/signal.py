@@ -11,6 +11,7 @@ from backtester.data import DataHandle, MarketData
 from backtester.data.sheet import Floats
 from backtester.errors import UsageError
 from backtester.events import MarketEvent, TargetEvent
+from backtester.execution import OrderStatus
 from backtester.money import WEIGHT_NOISE, to_count
 from backtester.risk import Shorting
 from backtester.settings import Settings
@@ -95,8 +96,8 @@ class Signal:
         return {symbol: weight / excess for symbol, weight in weights.items()}
 
 
-def _awaits(symbol: str, pending: tuple[object, ...]) -> bool:
-    return any(isinstance(order, TargetEvent) and symbol in order.weights for order in pending)
+def _awaits(symbol: str, pending: tuple[OrderStatus, ...]) -> bool:
+    return any(isinstance(o.event, TargetEvent) and symbol in o.event.weights for o in pending)
 
 
 def _carried_forward(weights: Floats) -> Floats:

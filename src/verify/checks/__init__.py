@@ -5,6 +5,7 @@ from verify.checks import economics, integrity, lookahead, statistics
 CHECKS = (
     integrity.completion,
     integrity.determinism,
+    integrity.risk_limits,
     lookahead.causality,
     economics.net_profit,
     statistics.selection,

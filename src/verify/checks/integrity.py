@@ -53,3 +53,18 @@ def determinism(evidence: Evidence) -> Check:
                 bar=evidence.when(difference.time),
                 values=[difference.first, difference.second],
             )
+
+
+def risk_limits(evidence: Evidence) -> Check:
+    rule = Rule("risk_limits", Category.INTEGRITY)
+    if (result := evidence.result) is None:
+        return rule.skips(NO_RUN)
+    if result.breaches:
+        return rule.warns(
+            f"Its limits were breached {len(result.breaches):,} times. {result.breaches[0]}",
+            "Make the strategy stay within its limits, rather than lean on them.",
+            breaches=len(result.breaches),
+        )
+    if result.settings.limits is None:
+        return rule.skips("no limits were set")
+    return rule.passes("No order was denied, and the kill switch stayed off.")

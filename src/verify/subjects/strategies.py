@@ -11,7 +11,7 @@ import numpy as np
 from backtester import MarketData, Result, Signal, Strategy, TargetEvent, UsageError
 from backtester.data.sheet import Floats, Sheet
 from backtester.engine import as_strategy
-from backtester.events import Instruction
+from backtester.events import ORDER_PRICES, CancelEvent, Instruction
 from backtester.result import Inputs, unused
 from backtester.settings import Settings
 from backtester.simulation import Simulation
@@ -91,9 +91,9 @@ def _orders(run: Simulation) -> Output:
     times = run.data.timeline[run.first : run.clock.tick + 1]
     channels: dict[str, Floats] = defaultdict(lambda: np.zeros(len(times)))
     repeats: Counter[tuple[int, str]] = Counter()
-    for order in run.book.all:
-        bar = int(times.searchsorted(order.event.timestamp.value))
-        for name, value in _numbers(order.event):
+    for event in run.book.instructions:
+        bar = int(times.searchsorted(event.timestamp.value))
+        for name, value in _numbers(event):
             repeats[bar, name] += 1
             ordinal = f" (no. {repeats[bar, name]})" if repeats[bar, name] > 1 else ""
             channels[name + ordinal][bar] = value
@@ -104,5 +104,10 @@ def _numbers(event: Instruction) -> Iterator[tuple[str, float]]:
     if isinstance(event, TargetEvent):
         yield from ((f"the target for {s}", float(w)) for s, w in event.weights.items())
         yield "the number of targets", 1.0
+    elif isinstance(event, CancelEvent):
+        yield f"the request to {event}", 1.0
     else:
-        yield f"the order to {event.side} {event.symbol}", float(event.quantity)
+        order = f"the {'day ' * (event.time_in_force == 'day')}order to {event.side} {event.symbol}"
+        yield order, float(event.quantity)
+        for term in ORDER_PRICES:
+            yield f"the {term} of {order}", float(getattr(event, term) or 0)

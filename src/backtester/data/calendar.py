@@ -1,0 +1,112 @@
+"""What kind of bars these are, and on which of them each action falls."""
+
+from collections import defaultdict
+from collections.abc import Iterator
+from typing import NamedTuple
+
+import numpy as np
+import pandas as pd
+
+from backtester.data.actions import Action, Actions, Delisting, Dividend, Split, start_of
+from backtester.data.errors import DataError
+from backtester.data.market import MarketData
+from backtester.data.sheet import Floats, Positions
+from backtester.times import DAY, Nanos, local_days, spell_time
+
+# With fewer bars, a thinly traded symbol could pass for one with longer bars.
+ENOUGH_BARS = 10
+
+
+def is_daily(data: MarketData) -> bool:
+    """Daily or longer."""
+    return data.zone is None and not (data.timeline % DAY).any()
+
+
+def require_one_bar_length(data: MarketData) -> None:
+    """A longer bar beside shorter ones would be seen, or traded, before its time."""
+    if len(data.tracks) == 1 or is_daily(data):
+        return
+    lengths = {_evident_length(track.times): symbol for symbol, track in data.tracks.items()}
+    lengths.pop(0, None)
+    if len(lengths) > 1:
+        found = ", ".join(f"{symbol} {pd.Timedelta(length)}" for length, symbol in lengths.items())
+        raise DataError(f"The symbols' bars differ in length ({found}). Resample them to one.")
+
+
+def _evident_length(times: Nanos) -> int:
+    """Zero where the bars are too few or too uneven to tell it from thin trading."""
+    steps = np.diff(times)
+    if len(steps) and not (times % DAY).any():
+        return DAY
+    if len(steps) < ENOUGH_BARS:
+        return 0
+    shortest = int(steps.min())
+    if shortest > DAY / 2:
+        return DAY
+    return shortest if np.mean(steps == shortest) >= 0.5 else 0
+
+
+class _Restatement(NamedTuple):
+    bar: int  # the first that is in the new terms
+    price: float
+    volume: float
+
+
+class Schedule:
+    """An action falls on its symbol's first bar from its date; a delisting, after the last."""
+
+    def __init__(self, actions: Actions, data: MarketData, delist_after: int | None) -> None:
+        self.by_tick: dict[int, list[Action]] = {}
+        self._data = data
+        self._restatements: dict[str, list[_Restatement]] = defaultdict(list)
+        listed = [action for action in actions.all if action.symbol in data.tracks]
+        for action in listed:
+            if not isinstance(action, Delisting):
+                self._place(action)
+        stated = {action.symbol: action for action in listed if isinstance(action, Delisting)}
+        for delisting in [*stated.values(), *self._silent(stated, delist_after)]:
+            after_last = int(data.tracks[delisting.symbol].times[-1]) + 1
+            self._add(max(start_of(delisting, data), after_last), delisting)
+
+    def factors(self, symbol: str, field: str, bars: Positions, known: int) -> Floats:
+        """What restates these bars of the symbol, for the actions within its first `known`."""
+        factors = np.ones(len(bars))
+        for bar, price, volume in self._restatements.get(symbol, ()):
+            if bar < known:
+                factors[bars < bar] *= volume if field == "volume" else price
+        return factors
+
+    def _add(self, time: int, action: Action) -> None:
+        self.by_tick.setdefault(int(self._data.timeline.searchsorted(time)), []).append(action)
+
+    def _place(self, action: Split | Dividend) -> None:
+        track, earlier = self._data.tracks[action.symbol], self._restatements[action.symbol]
+        bar = track.count_until(start_of(action, self._data) - 1)
+        if not 0 < bar < len(track.times):
+            return
+        self._add(int(track.times[bar]), action)
+        if isinstance(action, Split):
+            earlier.append(_Restatement(bar, action.old / action.new, action.new / action.old))
+            return
+        close = track.values["close"][bar - 1] * np.prod([r.price for r in earlier if r.bar == bar])
+        if float(action.amount) >= close:
+            raise DataError(
+                f"The dividend of {action.symbol} on {spell_time(action.date)}, {action.amount}, "
+                f"is more than its price of {close:g}. Give it per share, in the prices' units."
+            )
+        earlier.append(_Restatement(bar, 1 - float(action.amount) / close, 1))
+
+    def _silent(self, stated: dict[str, Delisting], after: int | None) -> Iterator[Delisting]:
+        """Symbols whose bars stop for good, dated `after` trading days past their last."""
+        data = self._data
+        ended = {
+            symbol: int(data.timeline.searchsorted(track.times[-1]))
+            for symbol, track in data.tracks.items()
+            if track.times[-1] < data.timeline[-1] and not track.resumes and symbol not in stated
+        }
+        if after is None or not ended:
+            return
+        days, day_of_tick = np.unique(local_days(data.index), return_inverse=True)
+        for symbol, tick in ended.items():
+            if (day := day_of_tick[tick] + after) < len(days):
+                yield Delisting(pd.Timestamp(days[day]), symbol)

@@ -1,0 +1,128 @@
+"""Tables whose rows become public over time: filings, news, index membership."""
+
+from collections.abc import Mapping, Sequence
+from datetime import date
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from backtester.data.calendar import is_daily
+from backtester.data.errors import DataError
+from backtester.data.market import MarketData
+from backtester.data.sheet import Positions
+from backtester.errors import UsageTypeError
+from backtester.times import local_days, to_nanos
+
+
+class Published:
+    """`at` is the column that says when each row became public.
+
+    Rows with the same `key` are revisions of one fact, and only the latest public one is shown.
+    """
+
+    def __init__(self, frame: pd.DataFrame, at: str, *, key: str | Sequence[str] = ()) -> None:
+        if not isinstance(frame, pd.DataFrame):
+            raise UsageTypeError(f"A published table is a DataFrame, not a {type(frame).__name__}.")
+        named = [name for name in frame.index.names if name is not None and name not in frame]
+        self.frame = (frame.reset_index(named) if named else frame).reset_index(drop=True).copy()
+        self.at, self.key = at, [key] if isinstance(key, str) else list(key)
+        for column in (at, *self.key):
+            if column not in self.frame:
+                raise DataError(f"The table has no column {column!r}, only {list(self.frame)}.")
+        self.wall_times, self.instants = _read_times(self.frame[at])
+
+
+def as_tables(tables: Mapping[str, Any] | None) -> dict[str, Published]:
+    if not isinstance(tables, Mapping | None):
+        raise UsageTypeError('tables must be like {"news": Published(frame, at="published")}.')
+    found = {}
+    for name, table in (tables or {}).items():
+        if isinstance(table, tuple) and len(table) == 2:
+            table = Published(*table)
+        if not isinstance(table, Published):
+            raise UsageTypeError(
+                f"The table {name!r} does not say when its rows became public. "
+                'Pass Published(frame, at="that column").'
+            )
+        found[name] = table
+    return found
+
+
+def _read_times(column: "pd.Series[Any]") -> tuple[pd.DatetimeIndex, pd.DatetimeIndex | None]:
+    """Each row's time as written, and in UTC if every row that has a time of day has a zone."""
+    if column.isna().any():
+        raise DataError(
+            f"Row {column.isna().argmax()} has no {column.name!r}. Give it one, or drop the row."
+        )
+    if pd.api.types.is_datetime64_any_dtype(column):
+        index = pd.DatetimeIndex(column)
+        return index.tz_localize(None), None if index.tz is None else index.tz_convert("UTC")
+    codes, values = pd.factorize(column)
+    stamps = [_read_time(value, column.name) for value in values]
+    wall = pd.DatetimeIndex([stamp.tz_localize(None) for stamp in stamps])[codes]
+    if not all(stamp.tz or stamp == stamp.normalize() for stamp in stamps):
+        return wall, None
+    return wall, pd.DatetimeIndex(pd.to_datetime(stamps, utc=True))[codes]
+
+
+def _read_time(value: object, column: object) -> pd.Timestamp:
+    try:
+        if isinstance(value, date | np.datetime64):
+            return pd.Timestamp(value)
+        if isinstance(value, str):
+            return pd.Timestamp(pd.Timestamp.fromisoformat(value.strip()))
+    except ValueError:
+        pass
+    raise DataError(
+        f"{column!r} holds {value!r}. Write it as 2024-01-31 or 2024-01-31 16:05, "
+        "or parse the column with pd.to_datetime(..., format=...)."
+    )
+
+
+class Releases:
+    """One table in order of publication, with the bar on which each row appears."""
+
+    def __init__(self, name: str, table: Published, data: MarketData) -> None:
+        ticks = _first_ticks(name, table, data)
+        times = table.wall_times if table.instants is None else table.instants
+        order = np.lexsort((to_nanos(times), ticks))
+        self._frame, self._ticks = table.frame.iloc[order], ticks[order]
+        # For each row, the position of the revision that replaces it.
+        self._replaced_at = np.full(len(order), len(order))
+        if table.key:
+            facts = self._frame.groupby(table.key, dropna=False, observed=True).ngroup().to_numpy()
+            following = pd.Series(np.arange(len(order))).groupby(facts).shift(-1)
+            self._replaced_at = following.fillna(len(order)).to_numpy(dtype=int)
+
+    def as_of(self, tick: int) -> pd.DataFrame:
+        public = self._ticks.searchsorted(tick, "right")
+        rows = np.flatnonzero(self._replaced_at[:public] >= public)
+        frame = self._frame.take(rows).reset_index(drop=True).copy()
+        for column in frame.select_dtypes("category"):  # categories would list later values
+            frame[column] = frame[column].cat.remove_unused_categories()
+        return frame
+
+
+def _first_ticks(name: str, table: Published, data: MarketData) -> Positions:
+    days = local_days(table.wall_times)
+    next_day = local_days(data.index).searchsorted(days, "right")
+    if is_daily(data):
+        return next_day  # a daily bar does not say when it closed, so that day's rows miss it
+    stamps = data.sheet.provenance.stamps
+    if stamps is None:
+        raise DataError(
+            f"To time the table {name!r} against intraday bars, say which end of a bar its "
+            'stamp names: MarketData(..., stamps="open") or stamps="close".'
+        )
+    by_day_alone = to_nanos(table.wall_times) == days
+    if by_day_alone.all():
+        return next_day
+    if (table.instants is None) != (data.zone is None):
+        raise DataError(
+            f"Only one of the bars and the table {name!r} has a time zone. Give the bars "
+            f"timezone=, or localise {table.at!r} with .dt.tz_localize(...)."
+        )
+    published = to_nanos(table.wall_times if table.instants is None else table.instants)
+    closes = data.timeline + (data.sheet.bar_length if stamps == "open" else 0)
+    return np.where(by_day_alone, next_day, closes.searchsorted(published))

@@ -1,0 +1,171 @@
+"""The first half of the order path: validation and risk limits, at submission."""
+
+from collections.abc import Callable, Iterator
+from decimal import Decimal
+
+from backtester.data import UnknownSymbolError
+from backtester.errors import OrderError
+from backtester.events import CancelEvent, Instruction, OrderEvent, Side, TargetEvent
+from backtester.execution.books import Books
+from backtester.execution.funding import exposure
+from backtester.execution.orders import Order, OrderState, ShareOrder, TargetOrder
+from backtester.execution.sizing import Sizer
+from backtester.money import ONE, ROUND_DOWN, WEIGHT_NOISE, ZERO, exact, whole_lots
+from backtester.portfolio import InsufficientCashError, InsufficientPositionError
+from backtester.risk import RiskLimitError
+from backtester.risk.rules import Intent, reduces_risk
+
+
+class Desk:
+    def __init__(self, books: Books) -> None:
+        self._books, self._tape, self._orders = books, books.tape, books.orders
+        self._withdrawn = self._liquidated = False
+
+    def submit(self, event: Instruction) -> None:
+        self._orders.instructions.append(event)
+        if isinstance(event, CancelEvent):
+            self._cancel(event)
+            return
+        order = TargetOrder(event) if isinstance(event, TargetEvent) else ShareOrder(event)
+        self._orders.add(order)
+        try:
+            if isinstance(event, TargetEvent):
+                self._validate_target(event)
+            else:
+                self._validate_order(event)
+            if self._books.guard.active:
+                self._admit(order)
+        except OrderError as error:
+            self._books.refuse(order, error)
+        else:
+            for older in self._replaced_by(order):
+                self._orders.move(older, OrderState.REPLACED, f"replaced by order {order.id}")
+
+    def watch_open(self) -> None:
+        """A gap can pass a loss limit before anything has filled."""
+        self._books.guard.observe(
+            self._tape.clock.now, self._books.holdings(self._tape.open).equity
+        )
+        self._withdraw_if_tripped(self._tape.open)
+
+    def watch_close(self) -> None:
+        guard, now = self._books.guard, self._tape.clock.now
+        guard.mark(now, self._books.portfolio.equity)
+        self._withdraw_if_tripped(self._tape.close)
+        if guard.state.tripped and guard.limits.liquidate and not self._liquidated:
+            self._liquidated = True
+            if self._books.portfolio.held:
+                self._orders.add(TargetOrder(TargetEvent(now, {}), forced=True))
+
+    def _withdraw_if_tripped(self, price: Callable[[str], Decimal]) -> None:
+        """Orders that reduce risk stay, unless a liquidation is about to do their work."""
+        guard = self._books.guard
+        if not guard.state.tripped or self._withdrawn:
+            return
+        self._withdrawn, kept = True, list[Intent]()
+        for order, intents in list(self._intents(price)):
+            holdings = self._books.holdings(price, kept)
+            if guard.limits.liquidate or not all(reduces_risk(i, holdings) for i in intents):
+                self._orders.move(order, OrderState.CANCELLED, "the kill switch tripped")
+            else:
+                kept += intents
+
+    def _cancel(self, event: CancelEvent) -> None:
+        """An order that has ended already is left as it ended, as at a broker."""
+        if event.order_id is not None and event.order_id > len(self._orders.all):
+            if self._books.settings.on_reject == "raise":
+                raise OrderError(
+                    f"Cannot {event}: there is no such order. Take ids from account.open_orders."
+                )
+            return
+        for order in list(self._orders.open.values()):
+            symbol = order.symbol if isinstance(order, ShareOrder) else None
+            meant = event.order_id in (None, order.id) and event.symbol in (None, symbol)
+            if meant and not order.forced:
+                self._orders.move(order, OrderState.CANCELLED, "cancelled by the strategy")
+
+    def _replaced_by(self, newest: Order) -> list[Order]:
+        others = self._orders.open.values() if isinstance(newest, TargetOrder) else ()
+        return [
+            o for o in others if isinstance(o, TargetOrder) and o is not newest and not o.forced
+        ]
+
+    def _require_listed(self, symbol: str) -> None:
+        if symbol not in self._tape.clock.seen:
+            raise UnknownSymbolError(symbol, self._tape.clock.seen)
+
+    def _validate_order(self, event: OrderEvent) -> None:
+        self._require_listed(event.symbol)
+        if event.symbol in self._tape.delisted:
+            raise OrderError(f"Cannot {event}: it was delisted. Trade what is in event.symbols.")
+        if not self._books.settings.fractional and event.quantity != int(event.quantity):
+            raise OrderError(
+                f"'{event}' is not a whole number of shares. Pass fractional=True to allow that, "
+                "or use a TargetEvent for a share of equity."
+            )
+
+    @exact
+    def _validate_target(self, event: TargetEvent) -> None:
+        weights = {symbol: weight for symbol, weight in event.weights.items() if weight}
+        settings, portfolio = self._books.settings, self._books.portfolio
+        for symbol, weight in weights.items():
+            self._require_listed(symbol)
+            if weight < 0 and settings.shorting is None:
+                held = portfolio.position(symbol)
+                short = ROUND_DOWN.divide(-weight * portfolio.equity, self._tape.close(symbol))
+                asked = held + whole_lots(short, settings.lot)
+                raise InsufficientPositionError(symbol, event.timestamp, asked, held)
+        long, short = exposure(weights, lambda _: ONE)
+        if long > WEIGHT_NOISE:
+            needed = long * portfolio.equity
+            raise InsufficientCashError(str(event), event.timestamp, needed, portfolio.equity)
+        if settings.shorting and long + short > settings.shorting.gross_limit * WEIGHT_NOISE:
+            raise RiskLimitError.past("gross_limit", long + short, settings.shorting.gross_limit)
+
+    def _admit(self, order: ShareOrder | TargetOrder) -> None:
+        *ahead, (_, own) = self._intents(self._tape.close, without=self._replaced_by(order))
+        pending = [intent for _, intents in ahead for intent in intents]
+        count = 1
+        if isinstance(order, TargetOrder):
+            # Which of its symbols will trade is only known at the open, so all of them count.
+            count = len(order.symbols(self._books.portfolio.held) | {i.symbol for i in own})
+        self._books.guard.admit(self._books.holdings(self._tape.close, pending), own, count)
+
+    def _intents(
+        self, price: Callable[[str], Decimal], without: list[Order] | None = None
+    ) -> Iterator[tuple[Order, list[Intent]]]:
+        """Each open order, as it would trade at these prices. Attached exits only ever reduce."""
+        certain: list[Intent] = []
+        for order in self._orders.open.values():
+            if isinstance(order, ShareOrder) and order.parent is None:
+                intents = [_share_intent(order, price(order.symbol))]
+            elif (
+                isinstance(order, TargetOrder) and not order.forced and order not in (without or ())
+            ):
+                intents = self._target_intents(order, price, certain)
+            else:
+                continue
+            certain += [intent for intent in intents if not intent.resting]
+            yield order, intents
+
+    @exact
+    def _target_intents(
+        self, order: TargetOrder, price: Callable[[str], Decimal], ahead: list[Intent]
+    ) -> list[Intent]:
+        settings, portfolio = self._books.settings, self._books.portfolio
+        cash, held = portfolio.cash, portfolio.positions
+        for intent in ahead:
+            held[intent.symbol] = held.get(intent.symbol, ZERO) + intent.quantity
+            cash -= intent.quantity * intent.price
+        sizer = Sizer(price, lambda leg: ZERO, settings.lot, settings.shorting)
+        symbols = order.symbols(held) - self._tape.delisted
+        legs = sizer.plan(order.event.weights, symbols, cash, held).legs
+        return [Intent(symbol, side.signed(size), price(symbol)) for symbol, side, size in legs]
+
+
+def _share_intent(order: ShareOrder, market: Decimal) -> Intent:
+    """Priced where it would trade if the market moved only as far as it had to."""
+    better, worse = (min, max) if order.side is Side.BUY else (max, min)
+    price = worse(market, order.stop) if order.stop and not order.triggered else market
+    price = better(price, order.limit) if order.limit else price
+    return Intent(order.symbol, order.side.signed(order.remaining), price, order.resting)

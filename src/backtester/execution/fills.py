@@ -1,0 +1,45 @@
+"""Where in a bar an order trades. A bar does not tell its path, so the worse one is assumed."""
+
+from decimal import Decimal
+from typing import NamedTuple
+
+from backtester.events import Side
+
+
+class Bar(NamedTuple):
+    open: Decimal
+    high: Decimal
+    low: Decimal
+    close: Decimal
+
+    def signed(self, side: Side) -> "Bar":
+        """Upside down for a seller, so that one set of rules serves both sides."""
+        if side is Side.BUY:
+            return self
+        return Bar(*map(side.signed, (self.open, self.low, self.high, self.close)))
+
+
+class Touch(NamedTuple):
+    price: Decimal | None  # before slippage; None if the order does not trade
+    triggered: bool  # it has no stop, or the stop was reached
+
+
+def touch(side: Side, limit: Decimal | None, stop: Decimal | None, bar: Bar) -> Touch:
+    """A stop triggers when it is touched. A limit must be traded through, or met at the open."""
+    start, high, low, close = bar.signed(side)
+    if stop is not None and start < side.signed(stop):
+        if high < side.signed(stop):
+            return Touch(None, False)
+        # The low may have come before the trigger. Only the close is sure to come after it.
+        start, low = side.signed(stop), close
+    if limit is None or start <= side.signed(limit):
+        return Touch(side.signed(start), True)
+    return Touch(limit if low < side.signed(limit) else None, True)
+
+
+def rest_of_bar(side: Side, price: Decimal, by_limit: bool, bar: Bar) -> Bar:
+    """What the exits of an entry at `price` are exposed to: all the harm, only the sure gain."""
+    _, high, low, close = bar.signed(side)
+    entry = side.signed(price)
+    # A limit was reached from above, so the high may have been over by then.
+    return Bar(entry, max(entry, close) if by_limit else high, low, close).signed(side)

@@ -1,0 +1,79 @@
+"""Apply splits, dividends and delistings to holdings and open orders, before the open."""
+
+from decimal import Decimal
+
+from backtester.data.actions import Delisting, Dividend, Split
+from backtester.data.calendar import Schedule
+from backtester.events import Side
+from backtester.execution import exits
+from backtester.execution.books import Books
+from backtester.execution.orders import OrderState, ShareOrder
+from backtester.money import PROCEEDS_ROUNDING, ROUND_DOWN, ROUND_UP, ZERO, exact, spell
+from backtester.portfolio import Adjustment
+
+
+class Registrar:
+    def __init__(self, books: Books, schedule: Schedule, first: int) -> None:
+        self._books, self._schedule, self._clock = books, schedule, books.tape.clock
+        earlier = (a for tick, due in schedule.by_tick.items() if tick < first for a in due)
+        books.tape.delisted.update(a.symbol for a in earlier if isinstance(a, Delisting))
+
+    @exact
+    def apply_due(self) -> None:
+        closes: dict[str, Decimal] = {}  # the last close, in the units of the splits so far
+        for action in self._schedule.by_tick[self._clock.tick]:
+            held = self._books.portfolio.position(action.symbol)
+            match action:
+                case Split():
+                    self._split(action, held, closes)
+                case Dividend():
+                    detail = f"{spell(action.amount)} a share"
+                    self._book(action.symbol, "dividend", held * action.amount, held, detail)
+                case Delisting():
+                    self._delist(action, held)
+
+    def _split(self, split: Split, held: Decimal, closes: dict[str, Decimal]) -> None:
+        symbol = split.symbol
+        close = closes.get(symbol) or self._clock.previous_close(symbol)
+        closes[symbol] = ROUND_DOWN.divide(close * split.old, split.new)
+        shares = self._shares_after(split, held)
+        # Paid at the last close, so that the split leaves equity as it was.
+        cash = PROCEEDS_ROUNDING.divide((held * split.new - shares * split.old) * close, split.new)
+        self._book(symbol, "split", cash, shares, f"{split.new} for {split.old}")
+        for order in self._books.orders.share_orders(symbol):
+            self._rescale(order, split)
+        exits.cancel_stranded(self._books, symbol)
+
+    def _shares_after(self, split: Split, shares: Decimal) -> Decimal:
+        lot = self._books.settings.lot
+        return shares * split.new // (split.old * lot) * lot
+
+    def _rescale(self, order: ShareOrder, split: Split) -> None:
+        def price(before: Decimal | None, side: Side) -> Decimal | None:
+            # Rounded so that a limit is never loosened.
+            rounding = ROUND_DOWN if side is Side.BUY else ROUND_UP
+            return before and rounding.divide(before * split.old, split.new)
+
+        order.limit, order.stop = price(order.limit, order.side), price(order.stop, order.side)
+        order.stop_loss = price(order.stop_loss, order.side.opposite)
+        order.take_profit = price(order.take_profit, order.side.opposite)
+        order.filled = self._shares_after(split, order.filled)
+        order.remaining = self._shares_after(split, order.remaining)
+        if not order.remaining:
+            self._books.orders.move(order, OrderState.CANCELLED, "a split left under one share")
+
+    def _delist(self, delisting: Delisting, held: Decimal) -> None:
+        symbol, tape = delisting.symbol, self._books.tape
+        tape.delisted.add(symbol)
+        price, basis = delisting.price, "the stated price"
+        if price is None:
+            price, basis = tape.close(symbol), "its last close"
+        detail = f"{spell(held)} closed at {basis}, {spell(price)}"
+        self._book(symbol, "delisting", held * price, ZERO, detail)
+        for order in self._books.orders.share_orders(symbol):
+            self._books.orders.move(order, OrderState.UNFILLED, f"{symbol} was delisted")
+
+    def _book(self, symbol: str, kind: str, cash: Decimal, after: Decimal, detail: str) -> None:
+        if self._books.portfolio.position(symbol):
+            adjustment = Adjustment(self._clock.now, symbol, kind, cash, after, detail)
+            self._books.portfolio.adjust(adjustment)

@@ -1,0 +1,143 @@
+"""The limits, as functions of plain values."""
+
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass, replace
+from datetime import date
+from decimal import Decimal
+from typing import NamedTuple
+
+from backtester.money import ZERO, exact, spell
+from backtester.risk.limits import RiskLimitError, RiskLimits
+
+
+class Intent(NamedTuple):
+    """One symbol's part of an order."""
+
+    symbol: str
+    quantity: Decimal  # negative for a sale
+    price: Decimal
+    resting: bool = False  # it has a limit or a stop, so it may never fill
+    slippage: Decimal = ZERO  # money; known only at the fill
+
+
+@dataclass(frozen=True)
+class Holdings:
+    equity: Decimal
+    positions: Mapping[str, Decimal]
+    price: Callable[[str], Decimal]
+    pending: Sequence[Intent] = ()
+    just_filled: Sequence[Intent] = ()  # in the positions already, but part of the same burst
+
+
+@dataclass(frozen=True)
+class RiskState:
+    """What the rules remember between orders."""
+
+    peak_equity: Decimal
+    last_equity: Decimal
+    day_start_equity: Decimal
+    day: date | None = None
+    orders_today: int = 0
+    tripped: str | None = None  # why the kill switch is on
+
+    @classmethod
+    def initial(cls, limits: RiskLimits, equity: Decimal) -> "RiskState":
+        tripped = "the limits set it from the start" if limits.kill_switch else None
+        return cls(equity, equity, equity, tripped=tripped)
+
+    def on(self, day: date) -> "RiskState":
+        if day == self.day:
+            return self
+        return replace(self, day=day, orders_today=0, day_start_equity=self.last_equity)
+
+    def marked(self, equity: Decimal) -> "RiskState":
+        return replace(self, last_equity=equity, peak_equity=max(self.peak_equity, equity))
+
+
+@exact
+def loss_past_limit(
+    limits: RiskLimits, state: RiskState, equity: Decimal
+) -> tuple[str, str] | None:
+    """The rule that this equity breaks, and how."""
+    for rule, limit, reference, since in (
+        ("max_daily_loss", limits.max_daily_loss, state.day_start_equity, "at the day's start"),
+        ("max_drawdown", limits.max_drawdown, state.peak_equity, "at the peak"),
+    ):
+        if limit is not None and reference - equity > limit * reference:
+            fall = f"equity fell to {spell(equity)} from {spell(reference)} {since}"
+            return rule, f"{fall}, past {rule} of {spell(limit)}"
+    return None
+
+
+@exact
+def reduces_risk(intent: Intent, holdings: Holdings) -> bool:
+    """It moves toward flat and, with the orders ahead of it, not through flat."""
+    position = holdings.positions.get(intent.symbol, ZERO)
+    ahead = [p for p in _alongside(intent, holdings.pending) if intent.resting or not p.resting]
+    total = intent.quantity + sum((p.quantity for p in ahead), ZERO)
+    return position * total < 0 and abs(total) <= abs(position)
+
+
+@exact
+def require_within(
+    limits: RiskLimits,
+    state: RiskState,
+    holdings: Holdings,
+    order: Sequence[Intent],
+    count: int = 0,
+) -> None:
+    """Raise RiskLimitError unless the order may go. `count` is what it adds to today's orders.
+
+    What only reduces risk always may: a limit must never trap a position.
+    """
+    increases = [intent for intent in order if not reduces_risk(intent, holdings)]
+    if not increases:
+        return
+    if state.tripped:
+        raise RiskLimitError(
+            "kill_switch",
+            f"the kill switch is on, as {state.tripped}. Only orders that reduce a position pass",
+        )
+    if count:
+        _require("max_orders_per_day", state.orders_today + count, limits.max_orders_per_day)
+    worst = _worst_case_values(holdings, order)
+    for intent in increases:
+        symbol = intent.symbol
+        if limits.allowed_symbols is not None and symbol not in limits.allowed_symbols:
+            raise RiskLimitError("allowed_symbols", f"{symbol} is not among the allowed symbols")
+        burst = [intent, *_alongside(intent, [*holdings.pending, *holdings.just_filled])]
+        value = sum(abs(part.quantity) * part.price + part.slippage for part in burst)
+        _require("max_order_value", value, limits.max_order_value, symbol)
+        _require("max_position_value", worst[symbol], limits.max_position_value, symbol)
+        share = limits.max_position_weight
+        _require("max_position_weight", worst[symbol], share and share * holdings.equity, symbol)
+    share = limits.max_gross_exposure
+    _require("max_gross_exposure", sum(worst.values()), share and share * holdings.equity)
+
+
+def _alongside(intent: Intent, others: Iterable[Intent]) -> list[Intent]:
+    buys = intent.quantity > 0
+    return [o for o in others if o.symbol == intent.symbol and (o.quantity > 0) == buys]
+
+
+def _worst_case_values(holdings: Holdings, order: Sequence[Intent]) -> dict[str, Decimal]:
+    """Market orders count as filled. Of resting ones, the side that adds more counts alone."""
+    low: dict[str, Decimal] = defaultdict(Decimal, holdings.positions)
+    high = low.copy()
+    for intent in (*holdings.pending, *order):
+        low[intent.symbol] += 0 if intent.resting and intent.quantity > 0 else intent.quantity
+        high[intent.symbol] += 0 if intent.resting and intent.quantity < 0 else intent.quantity
+    own = {intent.symbol: intent for intent in order}
+    values = {}
+    for symbol in low:
+        size, part = max(abs(low[symbol]), abs(high[symbol])), own.get(symbol)
+        values[symbol] = size * (part.price if part else holdings.price(symbol))
+        if part and not reduces_risk(part, holdings):
+            values[symbol] += part.slippage
+    return values
+
+
+def _require(rule: str, value: Decimal | int, limit: Decimal | int | None, of: str = "") -> None:
+    if limit is not None and value > limit:
+        raise RiskLimitError.past(rule, Decimal(value), Decimal(limit), of)
