@@ -32,10 +32,6 @@ def _number(help: str) -> Any:
     return Option(help=help, metavar="NUMBER")
 
 
-def _reading(help: str, *flags: str, metavar: str | None = None) -> Any:
-    return Option(*flags, help=help, metavar=metavar, rich_help_panel="Reading the prices")
-
-
 @dataclass(frozen=True)
 class Backtest:
     strategy: Annotated[str, Argument(help="file.py, or file.py:name.")]
@@ -48,24 +44,24 @@ class Backtest:
     param: Annotated[
         list[str] | None, Option(help="A parameter; repeat for more.", metavar="NAME=VALUE")
     ] = None
-    symbol: Annotated[str | None, _reading("Name for a file with no symbol column.")] = None
+    symbol: Annotated[str | None, Option(help="Name for a file with no symbol column.")] = None
     column: Annotated[
         list[str] | None,
-        _reading("A column by header or number; repeat for more.", metavar="ROLE=HEADER"),
+        Option(help="A column by header or number; repeat for more.", metavar="ROLE=HEADER"),
     ] = None
     dayfirst: Annotated[
-        bool | None, _reading("How to read 01/02/2024.", "--dayfirst/--monthfirst")
+        bool | None, Option("--dayfirst/--monthfirst", help="How to read 01/02/2024.")
     ] = None
-    date_format: Annotated[str | None, _reading("Such as %y%m%d.")] = None
-    decimal: Annotated[str | None, _reading("The decimal mark: . or ,")] = None
-    encoding: Annotated[str | None, _reading("Such as cp1252.")] = None
-    timezone: Annotated[str | None, _reading("The market's zone, such as Asia/Tokyo.")] = None
+    date_format: Annotated[str | None, Option(help="Such as %y%m%d.")] = None
+    decimal: Annotated[str | None, Option(help="The decimal mark: . or ,")] = None
+    encoding: Annotated[str | None, Option(help="Such as cp1252.")] = None
+    timezone: Annotated[str | None, Option(help="The market's zone, such as Asia/Tokyo.")] = None
     stamps: Annotated[
-        str | None, _reading("The end of an intraday bar that its time names: open or close.")
+        str | None, Option(help="The end of an intraday bar that its time names: open or close.")
     ] = None
-    adjust: Annotated[bool, _reading("Scale prices to the adjusted close.", "--adjust")] = False
+    adjust: Annotated[bool, Option("--adjust", help="Scale prices to the adjusted close.")] = False
     keep_headers: Annotated[
-        bool, _reading("Give the code the file's headers and a time index.", "--keep-headers")
+        bool, Option("--keep-headers", help="Give the code the file's headers and a time index.")
     ] = False
     start: Annotated[str | None, Option(help="First date to trade and score.")] = None
     end: Annotated[str | None, Option(help="Last date.")] = None

@@ -84,6 +84,8 @@ def test_a_missing_file_is_a_data_error(tmp_path):
 @pytest.mark.parametrize("pack", [bytes, gzip.compress])
 def test_the_size_limit_counts_unpacked_bytes(load, monkeypatch, pack):
     monkeypatch.setattr(storage, "SIZE_LIMIT", 1_000)
+    monkeypatch.setattr(storage, "_UNPACKED_AT_ONCE", 100)
+    assert len(load(pack((TOP + LAST * 10).encode())).bars("AAA")) == 2
     with pytest.raises(DataError, match="size limit"):
         load(pack((TOP + LAST * 100).encode()))
 

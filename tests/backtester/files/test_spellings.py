@@ -36,6 +36,10 @@ def times(data):
         "sep=;\nDate;Open (EUR);High (EUR);Low (EUR);Close (EUR);Volume\n45322;10;12;9;11;500",
         "date   open high low close volume\n2024-01-31  10   12   9  11  500\n",
         "1706659200,10,12,9,11,500,3",
+        "1706659200,10,12,9,11,10.6,500,3",
+        "Date,Open,High,Low,Close Close price adjusted for splits.,Volume\n"
+        '"Jan 31, 2024",10,12,9,11,500\n"Jan 31, 2024",0.24 Dividend',
+        '[Prices]\ncode,time,open,high,low,close,volume\n="XYZ",20240131000000000,10,12,9,11,500',
         "XYZ,20240131,10,12,9,11,500",
         "20240131 000000;10;12;9;11;500",
         "日付,始値,高値,安値,終値,出来高\n2024年1月31日,10,12,9,11,500".encode("shift_jis"),
@@ -164,3 +168,11 @@ def test_columns_can_be_named_by_header_or_position(load, text, columns):
 def test_symbols_stay_text(load):
     rows = "".join(f"{symbol},2024-01-31,10,12,9,11,5\n" for symbol in ("NA", "0700", "SUM"))
     assert load("ticker," + HEADER + rows).symbols == ("0700", "NA", "SUM")
+
+
+def test_a_volume_of_minus_one_throughout_is_unknown(load):
+    assert load(HEADER + "2024-01-31,10,12,9,11,-1").bars("XYZ")["volume"].isna().all()
+
+
+def test_prices_that_look_like_fixed_point_integers_are_pointed_out(load):
+    assert "fixed-point" in load(HEADER + "2024-01-31" + ",10000000000" * 5).notes[0]

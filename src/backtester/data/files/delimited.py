@@ -28,12 +28,12 @@ def read_delimited(content: bytes, path: Path, symbol: str, options: ReadOptions
     content = to_utf8(content, path, options.encoding, notes)
     top = list(islice(_LINE.finditer(content[:_TOP_BYTES]), _TOP_LINES))
     lines = [line[1].decode(errors="replace") for line in top]
-    opening = "".join(lines).lstrip()[:1]
+    opening = "".join(lines).strip()
     if not opening:
         raise DataError(f"{path} is empty.")
-    if opening in "{[" or re.match(r"\s*<(!doctype|html|\?xml)", "".join(lines), re.I):
+    if re.match(r"{|\[\s*[\[{\]]|<(!doctype|html|\?xml)", opening, re.I):
         raise DataError(
-            f"{path} is JSON or a web page, not a table: {''.join(lines).strip()[:80]!r}. "
+            f"{path} is JSON or a web page, not a table: {opening[:80]!r}. "
             "Download it again as CSV."
         )
     dialect = find_dialect(lines, options)

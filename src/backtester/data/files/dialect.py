@@ -2,6 +2,7 @@
 
 import csv
 import re
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 
@@ -43,7 +44,7 @@ def find_dialect(lines: list[str], options: ReadOptions) -> Dialect:
     first_bar = next((at for at, row in enumerate(rows) if count_values(row) >= 5), len(rows))
     header = _find_header(rows, first_bar)
     if header is None:
-        names = _assumed_names(max(rows[first_bar:][:5], key=count_values), options)
+        names = _assumed_names(rows[first_bar:], options)
         while first_bar and count_values(rows[first_bar - 1]) > 2:
             first_bar -= 1  # a spoilt bar is no title
         note = (
@@ -69,16 +70,20 @@ def _titles(rows: list[list[str]]) -> list[str]:
 def _find_separator(lines: list[str]) -> str:
     if declared := re.fullmatch(r'"?sep=([,;\t| :^~])"?[,;\t]*', lines[0], re.I):
         return declared[1]
+    for separator in ",;\t|":
+        if count_roles(split_line(lines[0], separator)) >= 5:
+            return separator
 
     def evidence(separator: str) -> tuple[int, int]:
         rows = [split_line(line, separator) for line in lines[:40]]
-        values = [count_values(row) for row in rows]
+        values = [count_values(row[:12]) for row in rows]
         return sum(v for v in values if v > 1), max(
             count_roles(row[:_CELLS_JUDGED]) for row in rows
         )
 
     # Spaces also part thousands and a date from its time, so they are the last resort.
-    scores = {separator: evidence(separator) for separator in ",;\t|"}
+    present = [mark for mark in ",;\t|" if any(mark in line for line in lines[:40])]
+    scores = {separator: evidence(separator) for separator in present or ","}
     best = max(scores, key=lambda separator: (scores[separator][1] > 3, scores[separator]))
     return best if scores[best][0] or scores[best][1] > 1 or not evidence(" ")[0] else " "
 
@@ -122,8 +127,9 @@ def _two_levels(
     return headers, below + 1 if has_index_name and below == top + 2 else top + 2
 
 
-def _assumed_names(bar: list[str], options: ReadOptions) -> list[str]:
+def _assumed_names(bars: list[list[str]], options: ReadOptions) -> list[str]:
     """An optional symbol, a date, an optional time of day, then open, high, low, close, volume."""
+    bar = max(bars[:5], key=count_values)
     has_symbol = not looks_like_stamp(bar[0]) or (
         looks_like_date(bar[1]) and not looks_like_date(bar[0])
     )
@@ -134,10 +140,22 @@ def _assumed_names(bar: list[str], options: ReadOptions) -> list[str]:
     elif not looks_like_number(after) and not has_symbol:
         roles.append("symbol")
     places = {role: at for at, role in enumerate([*roles, *FIELDS])}
+    if len(bar) > len(places) and _is_average_price(bars, places):
+        places["volume"] += 1
     given = {r: int(at) - 1 for r, at in (options.columns or {}).items() if str(at).isdecimal()}
     names = {at: role for role, at in places.items() if role not in given}
     names |= {at: role for role, at in given.items()}
     return [names.get(at, f"column {at + 1}") for at in range(len(bar))]
+
+
+def _is_average_price(bars: list[list[str]], places: dict[str, int]) -> bool:
+    """Whether the cell after the close stays within the bar, as no volume would."""
+    within = []
+    for bar in bars:
+        with suppress(ValueError, IndexError):
+            low, cell, high = (float(bar[places[role]]) for role in ("low", "volume", "high"))
+            within += [low <= cell <= high] if cell else []
+    return bool(within) and all(within)
 
 
 def _is_hhmmss(cell: str, bar: list[str]) -> bool:

@@ -18,15 +18,17 @@ _SPELLINGS = {
         productid symbole simbolo тикер 股票代码 证券代码 代码 代碼 銘柄コード コード 종목코드
         stock asset security isin wkn name""",
     "open": """open opening first opnpric o eröffnung eroeffnung eröffnungskurs erster erstkurs
-        ouverture ouv apertura abertura otwarcie acilis öppning открытие откр
+        ouverture ouv apertura abertura otwarcie acilis öppning openen открытие откр
         开盘 开盘价 開盤 開盤價 始値 시가""",
     "high": """high highest max maximum hghpric h hoch höchst höchstkurs tageshoch haut plushaut
-        máximo máxima massimo hoog najwyższy yüksek högsta максимум макс
+        máximo máxima massimo hoog hoogste najwyższy yüksek högsta максимум макс
         最高 最高价 最高價 高値 고가""",
     "low": """low lowest min minimum lwpric l tief tiefst tiefstkurs tagestief bas plusbas
-        mínimo mínima laag najniższy düşük lägsta минимум мин 最低 最低价 最低價 安値 저가""",
+        mínimo mínima laag
+        laagste najniższy düşük lägsta минимум мин 最低 最低价 最低價 安値 저가""",
     "close": """close closing closelast clspric c schluss schlusskurs clôture fermeture cierre
-        fechamento chiusura slot zamknięcie kapanis stängning закрытие
+        fechamento chiusura slot sluiten
+        zamknięcie kapanis stängning закрытие
         收盘 收盘价 收盤 收盤價 終値 종가
         last latest ltp letzter zuletzt dernier último şimdi settle price kurs цена""",
     "volume": """volume vol v totalvolume tradedvolume volumetraded realvolume basevolume
@@ -39,6 +41,8 @@ _SPELLINGS = {
 _BRACKETS = re.compile(r"\(.*?\)|\[.*?\]")
 # Alpha Vantage numbers its headers ("1. open"), and pandas numbers repeats ("Close.1").
 _NUMBERING = re.compile(r"^\d+[a-z]?\.\s|\.\d+$")
+# Copied from a web page: "Close Close price adjusted for splits."
+_TOOLTIP = re.compile(r"^((?:adj )?close)\s+(?:adjusted )?clos\w+ price .*", re.I)
 _WORD_BREAK = re.compile(r"[\s_.:/-]+|(?<=[a-z])(?=[A-Z])")
 
 
@@ -61,7 +65,7 @@ def meaning(header: str) -> tuple[str, int]:
     header = _NUMBERING.sub("", unicodedata.normalize("NFKC", header).strip())
     if found := _MEANINGS.get(plain(header)):
         return found
-    word = plain(_BRACKETS.sub("", header))
+    word = plain(_BRACKETS.sub("", _TOOLTIP.sub(r"\1", header)))
     bare = re.sub("^px|^price|price$", "", word)
     role, rank = _MEANINGS.get(word) or _MEANINGS.get(bare) or ("", 0)
     return role, rank + 100  # "Close" beats "Close (EUR)"

@@ -23,6 +23,7 @@ _NUMBER_LIKE = re.compile(
     rf"[-+(]?{_CURRENCY}?\s?[-+]?[.,]?\d(?:[\d.,' \u2019]*\d)?(?:[eE][-+]?\d+)?"
     rf"\s?(?:{'|'.join(_POWERS)}|{_CURRENCY}|%)?\)?"
 )
+_PLAINLY_DECIMAL = re.compile(r"^\d+\.(?:\d\d?|\d{4,})$", re.M)
 _SAMPLE = 2_000
 
 
@@ -33,6 +34,11 @@ def looks_like_number(cell: str) -> bool:
 def find_decimal(table: Table, columns: list[int], others: Iterable[int]) -> str:
     """The decimal mark that the cells of `columns` prove, or failing those, the `others`."""
     texts = {at: table.cells(at) for at in columns if is_text(table.cells(at))}
+    head = "\n".join(
+        cell for cells in texts.values() for cell in cells[:20].drop_null().to_pylist()
+    )
+    if "," not in head and _PLAINLY_DECIMAL.search(head):
+        return "."
     if mark := _proven_mark(cells[:_SAMPLE] for cells in texts.values()):
         return mark
     marked = {

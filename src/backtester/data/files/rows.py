@@ -95,6 +95,9 @@ def _captions(table: Table, layout: Layout, prices: np.ndarray) -> Mask:
     captions = np.zeros(len(prices), bool)
     rows = np.flatnonzero(prices == 0)
     captions[rows] = _timeless(table, layout, rows)
+    if is_text(opens := table.cells(layout.blocks[0].prices["open"])):
+        # Web pages list "0.24 Dividend" among the bars.
+        captions[rows] |= to_mask(pc.match_substring_regex(opens.take(rows), "(?i)dividend|split"))
     for row in range(len(prices) - 1, max(len(prices) - 30, 0), -1):
         if captions[row]:
             continue

@@ -29,7 +29,7 @@ _TAIL = r"(?:[.,](?P<fraction>\d{1,9})\d*)? ?(?P<half>[AaPp]\.?[Mm]\b\.?)? *(?P<
 _STAMP = rf"^(?P<day>.*?)(?:(?:T|[ ,_;]+)(?P<clock>{_CLOCK}|\d{{6}}){_TAIL})?$"
 _OFFSET = re.compile(r"(?:Z|UTC|GMT)?(?: ?([-+])([01]?\d)(?::?([0-5]\d))?)?(?: \(.*\))?", re.I)
 _ABBREVIATIONS = {"EST": "-5", "EDT": "-4", "CET": "+1", "CEST": "+2", "JST": "+9"}
-_COMPACT = r"^((?:19|20)\d\d[01]\d[0-3]\d)(?:([0-2]\d)([0-5]\d)(\d\d)?)?$"
+_COMPACT = r"^((?:19|20)\d\d[01]\d[0-3]\d)(?:([0-2]\d)([0-5]\d)(?:(\d\d)(?:000)?)?)?$"
 _SERIALS = (10_000, 80_000)  # 1927 to 2119, so that row numbers are not taken for days
 _SERIAL_OF_1970 = 25_569
 
@@ -115,7 +115,8 @@ def _from_timestamps(cells: Cells, error: Complaint) -> Stamps:
 def _from_iso(cells: Cells) -> Stamps | None:
     """The fast way, for times written as 2024-01-31 09:30:00, with or without an offset."""
     shape = re.fullmatch(r"\d{4}-\d\d-\d\d(?:.[\d:.]+(Z|[-+]\d\d:\d\d)?)?", cells[0].as_py())
-    if not shape:
+    span = pc.min_max(cells).as_py()  # older pyarrow wraps far years around
+    if not shape or span["min"] < "1700" or span["max"] > "2200":
         return None
     try:
         if not shape[1]:

@@ -19,6 +19,7 @@ from backtester.data.errors import DataError
 from backtester.data.files.headers import count_roles
 
 SIZE_LIMIT = 2 * 2**30
+_UNPACKED_AT_ONCE = 2**28
 
 _BYTE_ORDER_MARKS = {
     codecs.BOM_UTF32_LE: "utf-32",
@@ -85,15 +86,23 @@ def read_bytes(path: Path, allowance: Allowance) -> bytes:
         for magic, unpack in _UNPACKERS.items():
             if opening.startswith(magic):
                 with unpack(path) as stream:
-                    chunks = []
-                    while chunk := stream.read(2**24):
-                        allowance.spend(len(chunk), path)
-                        chunks.append(chunk)
-                return b"".join(chunks)
+                    return _unpack(stream, path, allowance)
         allowance.spend(path.stat().st_size, path)
         return path.read_bytes()
     except _DAMAGE as error:
         raise DataError(f"Cannot read {path}: {error}. Download it again.") from None
+
+
+def _unpack(stream: Any, path: Path, allowance: Allowance) -> bytes:
+    """A large file is measured first, so that refusing it takes no memory."""
+    head: bytes = stream.read(_UNPACKED_AT_ONCE)
+    allowance.spend(len(head), path)
+    if len(head) < _UNPACKED_AT_ONCE:
+        return head
+    while chunk := stream.read(2**16):
+        allowance.spend(len(chunk), path)
+    stream.seek(0)
+    return bytes(stream.read())
 
 
 def _unzip(path: Path, allowance: Allowance) -> bytes:

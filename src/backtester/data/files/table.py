@@ -88,6 +88,8 @@ def _to_arrow(column: "pd.Series[Any]") -> Cells:
     try:
         if isinstance(column.dtype, pd.PeriodDtype):
             column = column.dt.start_time
+        elif column.dtype == np.float16:  # older pyarrow cannot cast it
+            column = column.astype(float)
         cells = pa.array(column, from_pandas=True)
         if isinstance(cells, pa.ChunkedArray):
             cells = cells.combine_chunks()

@@ -1,5 +1,6 @@
 """Gather rows into one track for each symbol, and refuse bars that cannot be right."""
 
+import re
 import unicodedata
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
@@ -16,6 +17,7 @@ from backtester.data.sheet import FIELDS, PRICES, Floats, Positions, Track
 from backtester.times import Nanos, spell_time, to_index
 
 FLOAT_NOISE = 1e-9
+_EXCEL_TEXT = re.compile(r'^="(.*)"$')  # how exports keep a code's leading zeros
 
 
 @dataclass(frozen=True)
@@ -43,8 +45,16 @@ def find_tracks(parsed: Parsed, rows: Positions, options: ReadOptions) -> dict[s
             continue
         if block.volumes:
             columns["volume"] = _choose_volume(parsed, block, priced)
+            if (parsed.numbers[columns["volume"]] == -1)[priced].all() and table.line_of:
+                table.notes.append("The volume is -1 throughout, which was read as unknown.")
+                del columns["volume"]
         values = {field: parsed.numbers[at] for field, at in columns.items()}
         _require_sound(parsed, block, values, priced)
+        if values["low"][priced[0]] >= 1e9:
+            table.notes.append(
+                "Prices of a billion or more trade as written. If they are fixed-point integers, "
+                "export them as decimals."
+            )
         for symbol, own in _rows_by_symbol(parsed, block, priced, options):
             steps = np.diff(parsed.times[own])
             if (steps < 0).any():
@@ -95,7 +105,7 @@ def _rows_by_symbol(
     cells = table.cells(at) if len(rows) == len(table.frame) else table.cells(at).take(rows)
     encoded = cells.cast(pa.string()).fill_null("").dictionary_encode()
     spellings = [
-        unicodedata.normalize("NFC", text).strip().strip("\0")
+        _EXCEL_TEXT.sub(r"\1", unicodedata.normalize("NFC", text).strip().strip("\0"))
         for text in encoded.dictionary.to_pylist()
     ]
     symbols, code_of = np.unique(np.array(spellings, object), return_inverse=True)
