@@ -1,0 +1,71 @@
+"""Where a value goes."""
+
+import ast
+from collections.abc import Callable, Iterator
+
+from verify.causality.lint.calls import Call, as_call
+from verify.causality.lint.program import Program
+
+REPORTING = {"print", "display", "plot", "hist", "axhline", "info", "debug", "warning", "format"}
+
+
+def downstream(
+    node: ast.AST, program: Program, stop: Callable[[Call], bool] = lambda call: False
+) -> Iterator[tuple[ast.AST, ast.AST]]:
+    """Each (value, what consumes it) that follows from `node`, as far as a call that stops it."""
+    pending, seen = [node], {node}
+    while pending:
+        value = pending.pop()
+        user = program.parents[value]
+        call = as_call(user, program)
+        if isinstance(user, ast.JoinedStr | ast.Assert):
+            continue
+        if call and (call.name in REPORTING or stop(call)):
+            continue
+        yield value, user
+        following: list[ast.AST] = [user] if isinstance(user, ast.expr | ast.keyword) else []
+        for target in _targets(value, user):
+            following += program.readers.get(target, [])
+        pending += [each for each in following if each not in seen]
+        seen.update(following)
+
+
+def _targets(value: ast.AST, user: ast.AST) -> list[ast.expr]:
+    match user:
+        case ast.Assign(targets):
+            return [part for target in targets for part in getattr(target, "elts", [target])]
+        case ast.AnnAssign(target) | ast.AugAssign(target) | ast.NamedExpr(target):
+            return [target]
+    return []
+
+
+def is_column_assignment(node: ast.AST, program: Program) -> bool:
+    """`df["x"] = ...`, where `df` is not known to be a dict."""
+    match node:
+        case ast.Assign([ast.Subscript(table, ast.Constant(str()) | ast.JoinedStr())]):
+            made = program.resolve(table)
+            call = as_call(made, program)
+            return not isinstance(made, ast.Dict) and not (call and call.name.endswith("dict"))
+    return False
+
+
+def in_signal(node: ast.AST, program: Program) -> bool:
+    return any(function.name == "signal" for function in program.functions_around(node))
+
+
+def is_shifted_back(call: Call, by: int = 1) -> bool:
+    """Whether every use of the call's result is first delayed by at least that many bars."""
+    program = call.program
+    delays = []
+
+    def is_delay(later: Call) -> bool:
+        periods = later.argument(0, "periods", "n")
+        bars = 1 if periods is None else program.constant(periods)
+        enough = bars >= by if isinstance(bars, int) else program.sign(periods) > 0
+        if later.is_method("shift") and enough:
+            delays.append(later)
+            return True
+        return False
+
+    users = [user for _, user in downstream(call.node, program, is_delay)]
+    return bool(delays) and not any(isinstance(user, ast.Return) for user in users)
