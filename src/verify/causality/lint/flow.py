@@ -18,9 +18,7 @@ def downstream(
         value = pending.pop()
         user = program.parents[value]
         call = as_call(user, program)
-        if isinstance(user, ast.JoinedStr | ast.Assert):
-            continue
-        if call and (call.name in REPORTING or stop(call)):
+        if _is_reported(value, program) or (call and stop(call)):
             continue
         yield value, user
         following: list[ast.AST] = [user] if isinstance(user, ast.expr | ast.keyword) else []
@@ -28,6 +26,14 @@ def downstream(
             following += program.readers.get(target, [])
         pending += [each for each in following if each not in seen]
         seen.update(following)
+
+
+def _is_reported(node: ast.AST, program: Program) -> bool:
+    return any(
+        isinstance(outer, ast.JoinedStr | ast.Assert)
+        or ((call := as_call(outer, program)) is not None and call.name in REPORTING)
+        for outer in program.ancestors(node)
+    )
 
 
 def _targets(value: ast.AST, user: ast.AST) -> list[ast.expr]:

@@ -47,7 +47,8 @@ def _is_past(node: ast.expr, program: Program, or_training: bool) -> bool:
         return any(map(past, call.arguments)) or in_event(node, program)
     match node:
         case ast.Subscript(table, rows):
-            return _cuts_off_future(rows, program, or_training) or past(table)
+            cut = _cuts_off_future(rows, program, or_training) or _is_current_row(rows, program)
+            return cut or past(table)
         case ast.Attribute(inner) | ast.UnaryOp(_, inner) | ast.Starred(inner):
             return past(inner)
         case ast.BinOp() | ast.Compare() | ast.List() | ast.Tuple() | ast.IfExp():
@@ -109,7 +110,7 @@ def _is_given_past(parameter: ast.arg, program: Program, or_training: bool) -> b
     position = names.index(parameter.arg) if parameter.arg in names else None
 
     def is_given_past(mention: ast.expr) -> bool:
-        call = call_taking(mention, program)
+        call = _call_taking(mention, program)
         if call is None:
             return False
         if call.node.func is mention:
@@ -127,12 +128,25 @@ def _is_given_past(parameter: ast.arg, program: Program, or_training: bool) -> b
     return bool(mentions) and all(map(is_given_past, mentions))
 
 
-def call_taking(node: ast.expr, program: Program) -> Call | None:
+def _call_taking(node: ast.expr, program: Program) -> Call | None:
     parent = program.parents[node]
     return as_call(program.parents[parent] if isinstance(parent, ast.keyword) else parent, program)
 
 
+def _is_current_row(rows: ast.expr, program: Program) -> bool:
+    """`wide.loc[day]` in a loop over days, but not `df[name]` in a loop over columns."""
+    if isinstance(rows, ast.Tuple) and rows.elts:
+        rows = rows.elts[0]
+    bound = program.binding(rows.left if isinstance(rows, ast.BinOp) else rows)
+    if bound is None or bound.loop is None:
+        return False
+    return bool(re.search(r"(?i)index|date|time|day|range\(", ast.unparse(bound.loop.iter)))
+
+
 def _is_past_item(items: ast.expr, program: Program) -> bool:
+    made = pending_call(items, program)
+    if made and made.name in {"iterrows", "itertuples"}:
+        return True
     return is_windowed(items, program) or is_per_date(items, program) or is_past(items, program)
 
 
@@ -143,23 +157,23 @@ def _cuts_off_future(rows: ast.expr, program: Program, or_training: bool) -> boo
         return True
     match program.resolve(rows):
         case ast.Slice(upper=ast.expr() as end) | ast.Call(ast.Name("slice"), [_, end] | [end]):
-            return moves(end, program) or (or_training and program.sign(end) > 0)
+            return _moves(end, program) or (or_training and program.sign(end) > 0)
         case ast.Compare(_, [ast.Lt() | ast.LtE() | ast.Eq() as test], [end]) as mask:
             dated = re.search("(?i)index|date|time|year", ast.unparse(mask.left))
             fixed = or_training and not isinstance(test, ast.Eq)
-            return bool(dated) and (fixed or moves(end, program))
+            return bool(dated) and (fixed or _moves(end, program))
         case ast.BinOp(left, ast.BitAnd(), right):
             return any(_cuts_off_future(side, program, or_training) for side in (left, right))
     return False
 
 
-def moves(node: ast.expr, program: Program) -> bool:
+def _moves(node: ast.expr, program: Program) -> bool:
     """Whether a position changes from bar to bar: it comes from a loop or an event."""
     if ("moves", node) not in program.answers:
         program.answers["moves", node] = False
         bindings = [program.binding(each) for each in ast.walk(node) if isinstance(each, ast.Name)]
         program.answers["moves", node] = in_event(node, program) or any(
-            is_counter(bound, program) or (bound.value and moves(bound.value, program))
+            is_counter(bound, program) or (bound.value and _moves(bound.value, program))
             for bound in bindings
             if bound
         )

@@ -4,7 +4,7 @@ import ast
 
 from verify.causality.lint.calls import Call, as_call, calls_upstream
 from verify.causality.lint.flow import downstream
-from verify.causality.lint.past import TRAINING_NAME, in_event, is_past, moves
+from verify.causality.lint.past import TRAINING_NAME, in_event, is_past
 from verify.causality.lint.program import Program
 from verify.causality.lint.rules.rule import Family
 
@@ -113,5 +113,5 @@ def _is_length(node: ast.expr, program: Program) -> bool:
             | ast.Attribute(table, "height" | "size")
         ):
             is_columns = getattr(table, "attr", "") == "columns"
-            return not (is_columns or is_past(table, program) or moves(table, program))
+            return not (is_columns or is_past(table, program))
     return False

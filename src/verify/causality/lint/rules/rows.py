@@ -53,7 +53,7 @@ def _is_unit(call: ast.Call) -> bool:
     return len(call.args) < 3 or ast.unparse(call.args[2]) in {"1", "-1"}
 
 
-def _current_bar(node: ast.expr, counter: Binding, program: Program) -> float:
+def _current_bar(counter: Binding, program: Program) -> float:
     """The offset being decided: a loop that writes `out[i + 1]` may read `x[i + 1]`."""
     written = []
     for read in program.readers.get(counter.target, []):
@@ -78,7 +78,7 @@ def _is_ahead(node: ast.expr, position: ast.expr | None, slack: int, program: Pr
     return not (
         is_schedule
         or is_past(node.value, program)
-        or offset - slack <= _current_bar(node, counter, program)
+        or offset - slack <= _current_bar(counter, program)
     )
 
 

@@ -9,7 +9,6 @@ from verify.causality.lint.past import (
     GROUPINGS,
     groups_by_date,
     is_past,
-    is_per_date,
     is_windowed,
     pending_call,
 )
@@ -134,7 +133,7 @@ def whole_sample_extreme(call: Call) -> bool:
 )
 def group_broadcast(call: Call) -> bool:
     program, groups = call.program, _groups(call)
-    if groups is None or groups_by_date(groups) or is_per_date(call.receiver, program):
+    if groups is None or groups_by_date(groups):
         return False
     if call.is_method("transform"):
         function = call.argument(0, "func")
