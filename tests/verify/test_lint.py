@@ -136,6 +136,15 @@ TWINS = [
     ("next-row", "return [x[k + 1] for k in range(9)]", "k + 1", "k"),
     ("forward-slice", LOOP + "out[i] = x[i - 5 : i + 6].max()", "i + 6", "i + 1"),
     ("forward-slice", LOOP + "out[i] = x[i:].max()", "i:", ":i"),
+    ("forward-slice", "return [df.loc[: bar + 1].max() for bar in df.index]", "bar + 1", "bar"),
+    ("peak-finding", "return argrelmin(x, order=4)[0] + 3", "+ 3", "+ 4"),
+    ("two-sided-smoother", "return pd.Series(gaussian_filter1d(x, 3)).shift(9)", "9", "12"),
+    (
+        "whole-sample-statistic",
+        "def fair(x):\n    return x.median()  # <-\nreturn df > fair(df[:])",
+        "[:]",
+        "[:250]",
+    ),
     ("last-row", "return df.close / df.close.iloc[-1]", "-1", "0"),
     ("last-row", "end = df['close'].values[-1]  # <-\nreturn df['close'] < end", "-1", "0"),
 ]
@@ -168,6 +177,7 @@ class Cross(Strategy):
 def report(returns, equity, periods):
     print(returns - returns.mean())
     sharpe = returns.mean() / returns.std() * periods**0.5
+    volatility = returns.std() * periods_per_year(returns)
     figures = {}
     figures["total"] = equity.iloc[-1] / equity.iloc[0] - 1
     return sharpe, (equity / equity.cummax() - 1).min(), figures
@@ -223,6 +233,7 @@ def signal(df):
     return df.close - mean / df.groupby("symbol").close.rolling(20).std().droplevel(0)
 """,
     "change of timeframe": "hourly = ticks.resample('1h').agg({'close': 'last'})",
+    "last column": "def f(df, names):\n    df['y'] = df[names[-1]] * 2",
     "own function": "def scale(x):\n    return x * 2\ny = scale(df.close)",
 }
 
@@ -282,11 +293,16 @@ class Peek:
     def prepare(self, df):
         self.ahead = df.close.shift(self.horizon)
         self.closes = df.close.to_numpy()
+        self.shares = 50_000 // df.high.max()
 
     def on_market_event(self, event, data):
         return self.closes / self.closes.max()
 """
-    assert found(source) == [("negative-shift", 6), ("whole-sample-statistic", 10)]
+    assert found(source) == [
+        ("negative-shift", 6),
+        ("whole-sample-statistic", 8),
+        ("whole-sample-statistic", 11),
+    ]
 
 
 def test_a_default_is_a_constant_only_in_its_own_function():

@@ -30,12 +30,14 @@ def is_broadcast(value: ast.expr, table: ast.expr | None, program: Program) -> b
         if call := as_call(node, program):
             if call.name in SUMMARIES:
                 return is_windowed(call.data, program) or call.is_across_columns()
-            return call.name in SERIES_METHODS or has_rows(call.data or node, seen)
+            # The user's own function may return anything.
+            keeps_rows = bool(call.receiver or call.library or call.name == "abs")
+            return call.name in SERIES_METHODS or (keeps_rows and has_rows(call.data or node, seen))
+        if isinstance(node, ast.Name) and _source(node, program) in sources:
+            return True
         if (bound := program.binding(node)) and bound.value:
             return has_rows(bound.value, seen)
         match node:
-            case ast.Name():
-                return _source(node, program) in sources
             case ast.Attribute(owner, name):
                 is_size = name in {"size", "shape", "days"}
                 return name.lower() in COLUMNS or (not is_size and has_rows(owner, seen))

@@ -21,6 +21,8 @@ def downstream(
         if _is_reported(value, program) or (call and stop(call)):
             continue
         yield value, user
+        if isinstance(user, ast.Subscript) and user.slice is value:
+            continue  # a key picks values but is not one
         following: list[ast.AST] = [user] if isinstance(user, ast.expr | ast.keyword) else []
         for target in _targets(value, user):
             following += program.readers.get(target, [])
@@ -56,7 +58,17 @@ def is_column_assignment(node: ast.AST, program: Program) -> bool:
 
 
 def in_signal(node: ast.AST, program: Program) -> bool:
-    return any(function.name == "signal" for function in program.functions_around(node))
+    """In a function named `signal` or `prepare`, or in one that it calls."""
+    pending, seen = program.functions_around(node), set()
+    while pending:
+        function = pending.pop()
+        if function.name in {"signal", "prepare"}:
+            return True
+        if function not in seen:
+            seen.add(function)
+            for mention in program.mentions(function):
+                pending += program.functions_around(mention)
+    return False
 
 
 def is_shifted_back(call: Call, by: int = 1) -> bool:

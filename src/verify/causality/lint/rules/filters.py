@@ -1,9 +1,10 @@
 """Filters that use the bars on both sides of each point."""
 
 import ast
+import math
 
 from verify.causality.lint.calls import Call
-from verify.causality.lint.flow import is_shifted_back
+from verify.causality.lint.flow import downstream, is_shifted_back
 from verify.causality.lint.past import is_past
 from verify.causality.lint.program import Program
 from verify.causality.lint.rules.rule import Family
@@ -48,7 +49,9 @@ def zero_phase_filter(call: Call) -> bool:
 def two_sided_smoother(call: Call) -> bool:
     if call.name not in SMOOTHERS or call.program.binding(call.node.func) or _is_off_centre(call):
         return False
-    window = call.option(1, "window_length", "size", "kernel_size")
+    window = call.option(1, "window_length", "size", "kernel_size", "sigma")
+    if call.name.startswith("gaussian") and isinstance(window, int | float):
+        window = 8 * math.ceil(min(window, 1e6))  # scipy cuts the kernel off at four sigmas
     return not is_shifted_back(call, window // 2 if isinstance(window, int) else 1)
 
 
@@ -83,7 +86,19 @@ def spectral_filter(call: Call) -> bool:
 )
 def peak_finding(call: Call) -> bool:
     finders = {"find_peaks", "find_peaks_cwt", "argrelextrema", "argrelmax", "argrelmin"}
-    return call.name in finders and not call.program.binding(call.node.func)
+    program = call.program
+    if call.name not in finders or program.binding(call.node.func):
+        return False
+    if not call.name.startswith("argrel"):
+        return True
+    order = call.option(None, "order", default=1)
+    is_delayed = is_shifted_back(call, order if isinstance(order, int) else 1) or any(
+        isinstance(user, ast.BinOp)
+        and isinstance(user.op, ast.Add)
+        and program.constant(user.right) == order
+        for _, user in downstream(call.node, program)
+    )
+    return not is_delayed
 
 
 @rules.on_call(

@@ -1,6 +1,7 @@
 """Fits and splits."""
 
 import ast
+import re
 
 from verify.causality.lint.calls import Call, as_call, calls_upstream
 from verify.causality.lint.flow import downstream
@@ -93,7 +94,8 @@ def length_split(node: ast.expr, program: Program) -> bool:
         case _:
             return False
     return found and any(
-        isinstance(user, ast.Slice | ast.Compare)
+        isinstance(user, ast.Slice)
+        or (isinstance(user, ast.Compare) and re.search("index|arange", ast.unparse(user)))
         or (isinstance(user, ast.Subscript) and user.slice is value)
         or ((call := as_call(user, program)) is not None and call.name in {"head", "range"})
         for value, user in downstream(node, program)
@@ -102,7 +104,9 @@ def length_split(node: ast.expr, program: Program) -> bool:
 
 def _is_fraction(node: ast.expr, program: Program) -> bool:
     value = program.constant(node)
-    return not isinstance(value, int | float) or 0 < value < 1
+    if isinstance(value, int | float):
+        return 0 < value < 1
+    return not isinstance(program.resolve(node), ast.Call)
 
 
 def _is_length(node: ast.expr, program: Program) -> bool:

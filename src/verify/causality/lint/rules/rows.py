@@ -41,6 +41,8 @@ def _counter(node: ast.expr | None, program: Program) -> Binding | None:
         return None
     if bound.loop is None:
         return bound
+    if getattr(bound.loop.iter, "attr", "") == "index":
+        return bound
     items = as_call(bound.loop.iter, program)
     # A loop in strides takes blocks: `x[start : start + step]` is the block being predicted.
     counts = items and (

@@ -3,7 +3,7 @@
 import ast
 
 from verify.causality.lint.calls import Call, as_call, upstream
-from verify.causality.lint.flow import is_shifted_back
+from verify.causality.lint.flow import downstream, is_shifted_back
 from verify.causality.lint.program import Program
 from verify.causality.lint.rules.rule import Family
 
@@ -79,10 +79,12 @@ def wrapped_roll(call: Call) -> bool:
     program = call.program
     if not call.is_function("roll") or program.sign(call.argument(1, "shift")) <= 0:
         return False
-    user = program.parents[call.node]
-    uses = program.readers.get(user.targets[0], []) if isinstance(user, ast.Assign) else []
-    cut = [program.parents[use] for use in uses] + [user]
-    return not any(isinstance(each, ast.Subscript) for each in cut)
+    # The wrapped rows are taken to be dealt with if any are overwritten or cut off.
+    return not any(
+        isinstance(user, ast.Subscript)
+        and (isinstance(user.ctx, ast.Store) or isinstance(user.slice, ast.Slice))
+        for _, user in downstream(call.node, program)
+    )
 
 
 @rules.on_call(

@@ -52,9 +52,10 @@ def _is_weights(call: Call) -> bool:
 
 
 def _decides(call: Call) -> bool:
-    """A test inside a signal function steers every row of its output."""
+    """What a signal tests or returns, or what `prepare` keeps, steers every bar."""
     return in_signal(call.node, call.program) and any(
-        isinstance(user, ast.Return | ast.If | ast.IfExp)
+        (call.name in MOMENTS and isinstance(user, ast.Return | ast.If | ast.IfExp))
+        or (isinstance(user, ast.Assign) and isinstance(user.targets[0], ast.Attribute))
         for _, user in downstream(call.node, call.program)
     )
 
@@ -73,8 +74,7 @@ def whole_sample_statistic(call: Call) -> bool:
     if not (call.receiver or call.library or len(call.node.args) == 1):
         return False
     return _reads_every_row(call) and (
-        is_broadcast(call.node, call.data, call.program)
-        or (call.name in MOMENTS and _decides(call))
+        is_broadcast(call.node, call.data, call.program) or _decides(call)
     )
 
 
