@@ -1,0 +1,65 @@
+"""Put traps to the verifier, and compare its reports with their labels."""
+
+import warnings
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+
+from backtester import BpsCommission, FixedBpsSlippage, ProbationError
+from verify.checks.check import Category, Status
+from verify.judge import verify_strategy
+from verify.report.report import Report
+from verify.traps.catalogue import Trap
+from verify.traps.markets import MARKETS
+from verify.traps.staging import staged
+
+FEE_BPS = SLIPPAGE_BPS = 1
+ACCUSING = (Category.INTEGRITY, Category.LOOKAHEAD)
+
+
+@dataclass(frozen=True)
+class Outcome:
+    trap: Trap
+    verdict: str | None  # None if the verifier refused to judge
+    faults: tuple[str, ...]  # where the report departs from the labels
+
+
+def run_traps(traps: Sequence[Trap], jobs: int = 1) -> Iterator[Outcome]:
+    """In the order given. Jobs are processes, since a trap changes the working folder."""
+    if jobs == 1:
+        yield from map(run_trap, traps)
+        return
+    from loky import ProcessPoolExecutor
+
+    with ProcessPoolExecutor(jobs) as pool:
+        yield from pool.map(run_trap, traps)
+
+
+def run_trap(trap: Trap) -> Outcome:
+    bars = MARKETS[trap.market]()
+    # Numpy warns of short tables, and the caller's filters must not turn that into a crash.
+    with staged(trap, bars) as path, warnings.catch_warnings(action="ignore"):
+        try:
+            report = verify_strategy(
+                path,
+                bars,
+                fees=BpsCommission(FEE_BPS),
+                slippage=FixedBpsSlippage(SLIPPAGE_BPS),
+                n_trials=1,
+                **trap.options,
+            )
+        except ProbationError as error:
+            return Outcome(trap, None, (f"It was not judged: {error}",))
+    return Outcome(trap, report.verdict.value, tuple(_faults(trap, report)))
+
+
+def _faults(trap: Trap, report: Report) -> Iterator[str]:
+    for check in report.checks:
+        if expected := trap.checks.get(check.id):
+            if check.status != expected:
+                yield f"{check.id} is {check.status}, not {expected}: {check.summary}"
+        elif trap.honest and check.category in ACCUSING and check.status is Status.FAIL:
+            yield f"{check.id} fails: {check.summary}"
+    for absent in sorted(trap.checks.keys() - {check.id for check in report.checks}):
+        yield f"The report has no check named {absent}."
+    if report.verdict not in trap.verdicts:
+        yield f"The verdict is {report.verdict}, not {' or '.join(trap.verdicts)}."
