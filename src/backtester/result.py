@@ -1,5 +1,6 @@
 """What a finished run leaves behind."""
 
+from collections.abc import Mapping
 from copy import deepcopy
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
@@ -30,10 +31,12 @@ class Inputs:
     name: str
     strategy: Snapshot[Strategy]
     settings: Settings
+    params: Mapping[str, Any]
 
     @classmethod
     def of(cls, data: MarketData, strategy: Strategy, settings: Settings) -> "Inputs":
-        return cls(data, name_of(strategy), Snapshot.take(strategy), unused(settings))
+        params = strategy.params if isinstance(strategy, Signal) else {}
+        return cls(data, name_of(strategy), Snapshot.take(strategy), unused(settings), params)
 
 
 def name_of(code: object) -> str:

@@ -53,6 +53,10 @@ def to_index(nanos: Nanos, zone: tzinfo | None) -> pd.DatetimeIndex:
     return index if zone is None else index.tz_localize("UTC").tz_convert(zone)
 
 
+def spell_nanos(time: int, zone: tzinfo | None) -> str:
+    return spell_time(pd.Timestamp(time, tz="UTC").tz_convert(zone))
+
+
 def spell_time(stamp: pd.Timestamp) -> str:
     """A date for a daily bar, the full time otherwise."""
     is_date = stamp.tz is None and stamp == stamp.normalize()

@@ -17,14 +17,9 @@ from backtester.times import DAY, Nanos, local_days, spell_time
 ENOUGH_BARS = 10
 
 
-def is_daily(data: MarketData) -> bool:
-    """Daily or longer."""
-    return data.zone is None and not (data.timeline % DAY).any()
-
-
 def require_one_bar_length(data: MarketData) -> None:
     """A longer bar beside shorter ones would be seen, or traded, before its time."""
-    if len(data.tracks) == 1 or is_daily(data):
+    if len(data.tracks) == 1 or data.is_daily:
         return
     lengths = {_evident_length(track.times): symbol for symbol, track in data.tracks.items()}
     lengths.pop(0, None)

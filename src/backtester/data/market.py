@@ -115,6 +115,10 @@ class MarketData:
         return self._source if self._keep_headers else standard_sheet(self._source, self.index)
 
     @property
+    def is_daily(self) -> bool:
+        return self._source.is_daily
+
+    @property
     def hidden_headers(self) -> list[str]:
         """The source's own headers, if user code does not get to see them."""
         frame = self._source.frame

@@ -7,7 +7,6 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from backtester.data.calendar import is_daily
 from backtester.data.errors import DataError
 from backtester.data.market import MarketData
 from backtester.data.sheet import Positions
@@ -107,7 +106,7 @@ class Releases:
 def _first_ticks(name: str, table: Published, data: MarketData) -> Positions:
     days = local_days(table.wall_times)
     next_day = local_days(data.index).searchsorted(days, "right")
-    if is_daily(data):
+    if data.is_daily:
         return next_day  # a daily bar does not say when it closed, so that day's rows miss it
     stamps = data.sheet.provenance.stamps
     if stamps is None:

@@ -10,7 +10,7 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-from backtester.times import Nanos
+from backtester.times import DAY, Nanos
 
 PRICES = ("open", "high", "low", "close")
 FIELDS = (*PRICES, "volume")
@@ -65,7 +65,9 @@ class Sheet:
     extras: tuple[int, ...] = ()  # columns that hold no time, symbol or field
     provenance: Provenance = Provenance()
     unlisted: frozenset[str] = frozenset()  # symbols whose bars were all cut away
+    # Of the whole table, since a few bars may not show what kind they are.
     uncut_bar_length: int = 0
+    uncut_is_intraday: bool = False
 
     @property
     def is_universe(self) -> bool:
@@ -82,9 +84,14 @@ class Sheet:
 
     @cached_property
     def bar_length(self) -> int:
-        """The shortest step between bars; of the whole table, as a few bars may all be gaps."""
+        """The shortest step between bars."""
         steps = np.diff(self.timeline)
         return self.uncut_bar_length or (int(steps.min()) if len(steps) else 0)
+
+    @cached_property
+    def is_daily(self) -> bool:
+        """Daily or longer."""
+        return not self.uncut_is_intraday and self.zone is None and not (self.timeline % DAY).any()
 
     def copy_frame(self) -> pd.DataFrame:
         """A frame that user code may change, sharing no memory with any longer table."""
@@ -95,26 +102,27 @@ class Sheet:
 
     def until(self, time: int) -> "Sheet":
         """The sheet as it stood at `time`, whatever its row order."""
-        kept = self.times <= time
+        return self.select(self.times <= time)
+
+    def select(self, kept: NDArray[np.bool_]) -> "Sheet":
+        """Only these rows. A plain row count as the index stays one."""
         if kept.all():
             return self
-        new_row = np.cumsum(kept) - 1
-        size = int(new_row[-1]) + 1
-        rows = slice(size) if kept[:size].all() else np.flatnonzero(kept)
+        new_row, rows = np.cumsum(kept) - 1, _as_positions(kept)
         frame = self.frame.iloc[rows]
         if self.frame.index.equals(pd.RangeIndex(len(kept))):
-            frame = frame.set_axis(pd.RangeIndex(size, name=self.frame.index.name))
-        tracks = {
-            symbol: Track(
-                track.times[:count],
-                {field: values[:count] for field, values in track.values.items()},
-                new_row[track.rows[:count]],
-                track.columns,
-                track.resumes or count < len(track.times),
-            )
-            for symbol, track in self.tracks.items()
-            if (count := track.count_until(time))
-        }
+            frame = frame.set_axis(pd.RangeIndex(len(frame), name=self.frame.index.name))
+        tracks = {}
+        for symbol, track in self.tracks.items():
+            if (has := kept[track.rows]).any():
+                bars = _as_positions(has)
+                tracks[symbol] = Track(
+                    track.times[bars],
+                    {field: values[bars] for field, values in track.values.items()},
+                    new_row[track.rows[bars]],
+                    track.columns,
+                    track.resumes or not has[-1],
+                )
         return replace(
             self,
             frame=frame,
@@ -122,6 +130,7 @@ class Sheet:
             labels=self.labels[rows],
             tracks=tracks,
             uncut_bar_length=self.bar_length,
+            uncut_is_intraday=not self.is_daily,
             unlisted=self.unlisted | (self.tracks.keys() - tracks.keys()),
         )
 
@@ -141,6 +150,12 @@ class Sheet:
             rows, numbers = (np.concatenate(part) for part in zip(*parts, strict=True))
             frame.isetitem(column, _with_cells(frame.iloc[:, column], rows, numbers).array)
         return replace(self, frame=frame, tracks=tracks)
+
+
+def _as_positions(kept: NDArray[np.bool_]) -> slice | Positions:
+    """A slice where it can be, which copies nothing and keeps an index's frequency."""
+    at = np.flatnonzero(kept)
+    return slice(at[0], at[-1] + 1) if len(at) and at[-1] - at[0] < len(at) else at
 
 
 def _with_cells(column: "pd.Series[Any]", rows: Positions, numbers: Floats) -> "pd.Series[Any]":

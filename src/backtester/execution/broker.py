@@ -3,7 +3,6 @@
 from collections.abc import Iterator
 from decimal import Decimal
 
-from backtester.data.calendar import is_daily
 from backtester.errors import OrderError
 from backtester.events import FillEvent, Side
 from backtester.execution import exits
@@ -21,7 +20,7 @@ class Broker:
     def __init__(self, books: Books) -> None:
         self._books, self._tape, self._orders = books, books.tape, books.orders
         self._clock, self._portfolio = books.tape.clock, books.portfolio
-        self._daily = is_daily(self._clock.data)
+        self._daily = self._clock.data.is_daily
         self._filled: list[Intent] = []  # on this bar
         self._sizer = Sizer(
             self._tape.open,

@@ -11,7 +11,7 @@ OUR_PACKAGES = ("backtester", "verify")
 
 
 @functools.cache
-def _library_folders() -> tuple[Path, ...]:
+def library_folders() -> tuple[Path, ...]:
     paths = sysconfig.get_paths()
     source = Path(__file__).parents[2]
     folders = [
@@ -30,7 +30,7 @@ def is_user_file(filename: str) -> bool:
         return not filename.startswith("<frozen")
     path = Path(filename).resolve()
     installed = "site-packages" in path.parts or "dist-packages" in path.parts
-    return not installed and not any(map(path.is_relative_to, _library_folders()))
+    return not installed and not any(map(path.is_relative_to, library_folders()))
 
 
 def is_user_module(module: ModuleType | None) -> bool:

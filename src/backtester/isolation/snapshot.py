@@ -1,11 +1,14 @@
 """Freeze user code with its state, and bring back independent copies of it."""
 
+import contextlib
 import functools
 import io
 import marshal
 import pickle
 import random
 import sys
+from collections.abc import Iterator, Mapping
+from contextvars import ContextVar
 from dataclasses import dataclass, field
 from types import CodeType, FunctionType, ModuleType
 from typing import Any, Generic, TypeVar
@@ -16,11 +19,12 @@ from cloudpickle import cloudpickle as by_value
 
 from backtester.errors import ProbationError
 from backtester.isolation.origin import is_user_defined, is_user_module
-from backtester.isolation.reach import reached_globals
+from backtester.isolation.reach import operands, reached_globals
 
 T = TypeVar("T")
 
 MAX_BYTES = 512 * 2**20
+_restored_modules: ContextVar[dict[str, ModuleType]] = ContextVar("restored_modules")
 _CACHED_FUNCTION = type(functools.cache(len))
 
 
@@ -36,9 +40,9 @@ class Snapshot(Generic[T]):
     problem: str | None = None
 
     @staticmethod
-    def take(thing: T) -> "Snapshot[T]":
+    def take(thing: T, max_bytes: float = MAX_BYTES) -> "Snapshot[T]":
         """Never raises: a snapshot that failed says why when it is restored."""
-        buffer = _BoundedBuffer()
+        buffer = _BoundedBuffer(max_bytes)
         try:
             _Freezer(buffer, protocol=pickle.HIGHEST_PROTOCOL).dump(thing)
         except Exception as error:
@@ -46,19 +50,53 @@ class Snapshot(Generic[T]):
         return Snapshot(buffer.getvalue())
 
     def restore(self) -> T:
+        return self._load({})
+
+    @contextlib.contextmanager
+    def restored(self) -> Iterator[T]:
+        """For as long as it lasts, an `import` of the user's modules gets the copies too."""
+        copies: dict[str, ModuleType] = {}
+        thing = self._load(copies)
+        copies.pop("__main__", None)
+        with swapped_modules(copies):
+            yield thing
+
+    def _load(self, modules: dict[str, ModuleType]) -> T:
         if self.payload is None:
             raise SnapshotError(f"it could not be copied ({self.problem})")
+        token = _restored_modules.set(modules)
         try:
             thing: T = pickle.loads(self.payload)
         except Exception as error:
             raise SnapshotError(f"its copy does not load ({error!r})") from error
+        finally:
+            _restored_modules.reset(token)
         return thing
 
 
+@contextlib.contextmanager
+def swapped_modules(swaps: Mapping[str, ModuleType | None]) -> Iterator[None]:
+    """Replace modules, or hide them with None. User modules imported meanwhile are dropped."""
+    originals = {name: sys.modules.pop(name) for name in swaps if name in sys.modules}
+    before = set(sys.modules)
+    sys.modules.update({name: module for name, module in swaps.items() if module})
+    try:
+        yield
+    finally:
+        for name in sys.modules.keys() - before:
+            if name in swaps or is_user_module(sys.modules[name]):
+                del sys.modules[name]
+        sys.modules.update(originals)
+
+
 class _BoundedBuffer(io.BytesIO):
+    def __init__(self, max_bytes: float) -> None:
+        super().__init__()
+        self._max_bytes = max_bytes
+
     def write(self, chunk: Any) -> int:
-        if self.tell() + memoryview(chunk).nbytes > MAX_BYTES:
-            raise MemoryError(f"it reaches more than {MAX_BYTES >> 20} MiB of data")
+        if self.tell() + memoryview(chunk).nbytes > self._max_bytes:
+            raise MemoryError(f"it reaches more than {self._max_bytes / 2**20:g} MiB of data")
         return super().write(pickle.PickleBuffer(chunk).raw())
 
 
@@ -91,6 +129,9 @@ class _Freezer(cloudpickle.Pickler):  # type: ignore[misc]
             self._share_namespace(thing.__globals__)
             build, args, (attributes, slots), *rest = self._dynamic_function_reduce(thing)
             slots["__globals__"] |= reached_globals(thing)
+            for name in operands(thing.__code__, "IMPORT_NAME"):
+                if name in sys.modules and is_user_module(sys.modules[name]):
+                    slots["__globals__"][f"_import {name}"] = sys.modules[name]
             return build, args, (attributes, slots), *rest
         if isinstance(thing, functools.cached_property):  # it holds a lock before Python 3.12
             return functools.cached_property, (thing.func,), {"attrname": thing.attrname}
@@ -137,6 +178,7 @@ def _identity(thing: T) -> T:
 
 def _fill_module(module: ModuleType, state: dict[str, Any]) -> None:
     vars(module).update(state)
+    _restored_modules.get({})[module.__name__] = module
 
 
 def _cached(function: Any, parameters: dict[str, Any]) -> Any:

@@ -1,5 +1,9 @@
 """The one moment at which user code sees the whole table."""
 
+import contextlib
+from collections.abc import Iterator
+from typing import NamedTuple
+
 from backtester.data import MarketData
 from backtester.data.sheet import FIELDS
 from backtester.errors import UsageError
@@ -18,27 +22,41 @@ def sees_whole_table(strategy: Strategy) -> bool:
 
 def prepare(strategy: Strategy, data: MarketData, settings: Settings) -> Settings:
     """Let the strategy precompute, and return the settings to run with."""
-    try:
+    if not sees_whole_table(strategy):
+        return settings
+    with explaining_headers(Headers.of(data)):
         if isinstance(strategy, Signal):
-            settings = strategy.begin(data, settings)
-        elif sees_whole_table(strategy):
-            strategy.prepare(data.to_frame())  # type: ignore[attr-defined]
-    except (KeyError, AttributeError, TypeError) as error:
-        if advice := _header_advice(str(error), data):
-            raise HeaderError(advice) from error
-        raise
+            return strategy.begin(data, settings)
+        strategy.prepare(data.to_frame())  # type: ignore[attr-defined]
     return settings
 
 
-def _header_advice(message: str, data: MarketData) -> str | None:
-    if not data.hidden_headers:
-        return None
-    given = list(data.sheet.frame.columns)
+class Headers(NamedTuple):
+    given: list[str]
+    hidden: list[str]  # the source's own, if user code does not get them
+
+    @classmethod
+    def of(cls, data: MarketData) -> "Headers":
+        return cls(list(map(str, data.sheet.frame.columns)), data.hidden_headers)
+
+
+@contextlib.contextmanager
+def explaining_headers(headers: Headers) -> Iterator[None]:
+    try:
+        yield
+    except (KeyError, AttributeError, TypeError) as error:
+        if headers.hidden and (advice := _header_advice(str(error), headers)):
+            raise HeaderError(advice) from error
+        raise
+
+
+def _header_advice(message: str, headers: Headers) -> str | None:
+    given, hidden = headers
     gets = f"It gets the columns {', '.join(given)} on a RangeIndex."
     option = "keep_headers=True (--keep-headers) gives it the source's own headers and a time index"
-    for name in [*data.hidden_headers, *(name.title() for name in (*FIELDS, "date"))]:
+    for name in [*hidden, *(name.title() for name in (*FIELDS, "date"))]:
         if name not in given and (f"'{name}'" in message or message.endswith(f": {name}'")):
-            remedy = option if name in data.hidden_headers else f"Use those names; {option}"
+            remedy = option if name in hidden else f"Use those names; {option}"
             return f"The strategy asks for the column {name!r}. {gets} {remedy}."
     if "RangeIndex" in message:
         return f"The strategy expects a time index. {gets} {option}."

@@ -6,12 +6,15 @@ from collections.abc import Mapping, Sequence
 from importlib.metadata import version
 from typing import Any
 
+from backtester.settings import Settings
 from verify.certificates.documents import fields_of, plain, to_json, write_atomically
-from verify.certificates.identity import data_digest, digest, sha256_of
+from verify.certificates.identity import data_digest, file_digest, sha256_of
 from verify.checks.check import Check, Verdict, verdict_of
 from verify.checks.evidence import Evidence
 
 SCHEMA = "probation/strategy-verdict/1"
+# The others say where and how fast the probes run, which changes no result.
+DECISIVE_OPTIONS = ("exhaustive", "max_calls", "seed", "trained_until")
 
 
 class Certificate:
@@ -38,21 +41,10 @@ class Certificate:
         return f"<Certificate {self.id[:16]}: {self.verdict}>"
 
 
-def describe_strategy(code: object, params: Mapping[str, Any], rebalance: object) -> dict[str, Any]:
-    """Call it before the code has run. `params` have their defaults bound."""
-    ordered = dict(sorted(params.items()))
-    return {
-        "code": digest(code),
-        "params": plain(ordered),
-        "params_sha256": digest(ordered),  # JSON cannot tell NaN from None, or 1 from "1" exactly
-        "rebalance": rebalance,
-    }
-
-
 def issue(
     name: str,
     strategy: Mapping[str, Any],
-    settings: Mapping[str, Any],
+    settings: Settings,
     evidence: Evidence,
     checks: Sequence[Check],
 ) -> Certificate:
@@ -60,7 +52,9 @@ def issue(
     inputs = {
         "data": data_digest(data),
         "strategy": strategy,
-        "settings": settings,
+        "settings": fields_of(settings),
+        "probes": {name: plain(getattr(evidence.probing, name)) for name in DECISIVE_OPTIONS},
+        "model_files": [file_digest(file) for file in evidence.probing.model_files],
         "n_trials": evidence.n_trials,
     }
     verdict = verdict_of(checks).value

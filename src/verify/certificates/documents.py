@@ -51,6 +51,17 @@ def fields_of(record: Any) -> dict[str, Any]:
     return {field.name: plain(getattr(record, field.name)) for field in dataclasses.fields(record)}
 
 
+def describe_strategy(code: object, params: Mapping[str, Any], rebalance: object) -> dict[str, Any]:
+    """Call it before the code has run. `params` have their defaults bound."""
+    ordered = dict(sorted(params.items()))
+    return {
+        "code": digest(code),
+        "params": json.loads(to_json(plain(ordered))),
+        "params_sha256": digest(ordered),  # JSON cannot tell NaN from None, or a list from a tuple
+        "rebalance": rebalance,
+    }
+
+
 def to_json(document: Any) -> str:
     return json.dumps(document, indent=2, allow_nan=False) + "\n"
 

@@ -43,6 +43,18 @@ def digest(thing: object) -> str:
     return sha256_of(_Walk().describe(thing))
 
 
+def file_digest(path: Path) -> str:
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()
+
+
+def user_functions(thing: object) -> list[FunctionType]:
+    """Those that it reaches."""
+    walk = _Walk()
+    walk.describe(thing)
+    return walk.functions
+
+
 def data_digest(data: MarketData) -> str:
     """A lone symbol's name is left out, as it often comes from the name of the file."""
     bars = [
@@ -68,6 +80,7 @@ def _array(values: Any) -> list[Any]:
 
 class _Walk:
     def __init__(self) -> None:
+        self.functions: list[FunctionType] = []
         self._path: list[int] = []
         self._code: dict[int, tuple[object, Any]] = {}
 
@@ -147,6 +160,7 @@ class _Walk:
         }
 
     def _function(self, function: FunctionType) -> Any:
+        self.functions.append(function)
         imported = operands(function.__code__, "IMPORT_NAME")
         return [
             canonical_code(function.__code__),

@@ -3,14 +3,16 @@
 from dataclasses import dataclass
 from functools import cached_property
 
-import pandas as pd
-
 from backtester import MarketData, Result
+from backtester.isolation.watch import Access
 from backtester.metrics import excess_returns
-from backtester.times import spell_time
+from backtester.times import spell_nanos
+from verify.causality.explain import Leak
+from verify.causality.options import Probing
 from verify.causality.prober import Findings
 from verify.statistics.sharpe import Moments
 from verify.subjects.crash import Crash
+from verify.subjects.subject import Description
 
 NO_RUN = "the run did not finish"
 
@@ -19,10 +21,16 @@ NO_RUN = "the run did not finish"
 class Evidence:
     data: MarketData
     n_trials: int | None
+    probing: Probing
+    description: Description | None = None
+    accesses: tuple[Access, ...] = ()
     result: Result | None = None
     crash: Crash | None = None
     findings: Findings | None = None
     not_rerun: str | None = None  # why there are no findings, although there is a result
+    leak: Leak | None = None
+    point_in_time: Result | None = None
+    process_per_call: bool = False
 
     @cached_property
     def moments(self) -> Moments | None:
@@ -31,10 +39,5 @@ class Evidence:
         rate, per_year = self.result.settings.risk_free, self.result.metrics.periods_per_year
         return Moments.of(excess_returns(self.result.equity.to_numpy(), rate, per_year))
 
-    @property
-    def leaks(self) -> bool:
-        return bool(self.findings and self.findings.witness)
-
     def when(self, time: int) -> str:
-        stamp = pd.Timestamp(time, tz="UTC").tz_convert(self.data.zone)
-        return spell_time(stamp)
+        return spell_nanos(time, self.data.zone)

@@ -1,10 +1,15 @@
 """Did the strategy run as written, and does it do the same every time?"""
 
+import re
+
 from backtester import OrderState
+from verify.causality.explain import FITTING
 from verify.checks.check import Category, Check, Rule
 from verify.checks.evidence import NO_RUN, Evidence
-from verify.subjects.crash import Crash
+from verify.subjects.output import spell_value
 
+RANDOMNESS = re.compile("rand|rng|shuffle|sample|choice|permut", re.IGNORECASE)
+KEEP_NO_STATE = "Decide from the bars alone: not from the time, a file or an earlier run."
 PASS_THE_CODE = "Pass the class or the file to verify_strategy, so that it can be built afresh."
 
 
@@ -16,7 +21,9 @@ def completion(evidence: Evidence) -> Check:
             return rule.skips("the engine stopped the run when it asked for the future")
         return rule.fails(
             f"The run stops with {crash}",
-            "Correct that error. Engine.run() or `probation run` shows where it arises.",
+            "If it is only slow or large, raise timeout= or max_memory_mb=."
+            if crash.fatal or crash.kind == "MemoryError"
+            else "Correct that error. Engine.run() shows its traceback.",
             error=crash.kind,
             where=crash.where,
         )
@@ -39,20 +46,27 @@ def determinism(evidence: Evidence) -> Check:
     rule = Rule("determinism", Category.INTEGRITY, required=True)
     if evidence.findings is None:
         return rule.skips(evidence.not_rerun or NO_RUN, PASS_THE_CODE if evidence.not_rerun else "")
-    fix = "Seed every random generator inside the strategy, and read neither the time nor files."
-    match evidence.findings.unrepeatable:
-        case None:
-            return rule.passes("A fresh copy made the same decisions on the same bars.")
-        case Crash() as crash:
-            return rule.fails(f"It ran once, but on the same bars then stops with {crash}", fix)
-        case difference:
-            return rule.fails(
-                f"Two runs on the same bars disagree: on {evidence.when(difference.time)}, "
-                f"{difference.channel} is {difference.first:.10g}, then {difference.second:.10g}.",
-                fix,
-                bar=evidence.when(difference.time),
-                values=[difference.first, difference.second],
-            )
+    if crash := evidence.findings.crash_on_repeat:
+        return rule.fails(
+            f"It ran once, but on the same bars then stops with {crash}", KEEP_NO_STATE
+        )
+    if (seen := next(iter(evidence.findings.unrepeatable.values()), None)) is None:
+        return rule.passes("A fresh copy made the same decisions on the same bars.")
+    summary = (
+        f"Two runs on the same bars disagree: on {evidence.when(seen.time)}, {seen.channel} is "
+        f"{spell_value(seen.first)}, then {spell_value(seen.second)}."
+    )
+    facts = {"bar": evidence.when(seen.time), "values": [seen.first, seen.second]}
+    names = evidence.description.names if evidence.description else frozenset()
+    if names & FITTING or any(map(RANDOMNESS.search, names)):
+        return rule.fails(
+            f"{summary} That is how an unseeded model or generator behaves.",
+            "Pass a fixed random_state= or seed to each. Keep generators on the strategy, as "
+            "np.random.default_rng(0), since the global ones are shared with everything else.",
+            cause="unseeded",
+            **facts,
+        )
+    return rule.fails(summary, KEEP_NO_STATE, **facts)
 
 
 def risk_limits(evidence: Evidence) -> Check:

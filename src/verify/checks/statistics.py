@@ -11,7 +11,7 @@ def _sound_moments(evidence: Evidence) -> sharpe.Moments | str:
     """The returns' moments, or why they say nothing."""
     if evidence.result is None:
         return NO_RUN
-    if evidence.leaks:
+    if evidence.leak:
         return "its returns come from looking ahead"
     return evidence.moments or "its returns are too few or too flat for a Sharpe ratio"
 

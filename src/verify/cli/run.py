@@ -2,12 +2,13 @@
 
 from backtester import Result
 from backtester.settings import Settings
+from verify.causality.options import Probing
 from verify.certificates.documents import fields_of, plain
 from verify.cli.console import FINDING, show, show_json, stop, working
 from verify.cli.options import Backtest, Json, with_backtest_flags
-from verify.judge import CANNOT_JUDGE
+from verify.judge import run_strategy
 from verify.report.terminal import result_view, text
-from verify.subjects.crash import USER_FAULTS, Crash
+from verify.subjects.crash import Crash
 from verify.subjects.loading import source_of
 from verify.subjects.strategies import StrategySubject
 
@@ -35,14 +36,7 @@ def run(backtest: Backtest, as_json: Json = False) -> None:
 
 def _run(backtest: Backtest) -> Result | Crash:
     settings = Settings.checked(**backtest.costs(), options=backtest.options())
-    source = source_of(backtest.strategy, backtest.params())
-    subject = StrategySubject(source, backtest.schedule(), settings)
     data = settings.cut(backtest.market_data())
-    with source.fresh() as (code, params):
-        subject.bound_params(code, params)
-    try:
-        return subject.run(data)[0]
-    except CANNOT_JUDGE:
-        raise
-    except USER_FAULTS as error:
-        return Crash.of(error)
+    source = source_of(backtest.strategy, backtest.params())
+    subject = StrategySubject(source, backtest.schedule(), settings, data)
+    return run_strategy(subject, data, Probing())

@@ -4,6 +4,8 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
+import pandas as pd
+
 from backtester import Result
 from verify.certificates.certificate import Certificate
 from verify.checks.check import Check, Status, Verdict, verdict_of
@@ -13,6 +15,11 @@ REASONS = {
     ("completion", Status.FAIL): "it does not run to the end",
     ("determinism", Status.FAIL): "it decides differently each time it runs",
     ("causality", Status.FAIL): "it looks ahead, so its results could not have been earned",
+    (
+        "outside_data",
+        Status.FAIL,
+    ): "it reads data from outside the table, which may hold the future",
+    ("accuracy", Status.FAIL): "it is right too often for its inputs to be free of the future",
     ("net_profit", Status.FAIL): "it makes no money after costs",
     ("selection", Status.FAIL): "it shows no edge that luck could not explain",
     ("determinism", Status.SKIP): "it could not be run again, so look-ahead is unchecked",
@@ -21,15 +28,20 @@ REASONS = {
 }
 
 
-@dataclass(frozen=True, repr=False)
+@dataclass(frozen=True, repr=False, eq=False)
 class Report:
-    """`result` is None if the strategy did not finish a run."""
+    """`result` is None if the strategy did not finish a run.
+
+    For a leak, `reproducer` is two small tables that agree up to a bar on which it decides
+    differently.
+    """
 
     name: str
     checks: tuple[Check, ...]
     result: Result | None
     params: Mapping[str, Any]
     certificate: Certificate
+    reproducer: tuple[pd.DataFrame, pd.DataFrame] | None = None
 
     @property
     def verdict(self) -> Verdict:
@@ -50,7 +62,7 @@ class Report:
             decisive = next(check for check in self.checks if check.ceiling is self.verdict)
             fallback = f"it did not pass the {decisive.id} check"
             reason = REASONS.get((decisive.id, decisive.status), fallback)
-            if self.check("causality").status is Status.PASS:
+            if self.check("causality").status is Status.PASS and decisive.category != "lookahead":
                 reason = f"no look-ahead was found, but {reason}"
         return f"{self.verdict}: {reason}."
 

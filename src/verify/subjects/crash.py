@@ -15,15 +15,21 @@ class Crash:
     kind: str
     message: str
     where: str | None  # the user's own line that was running
-    peeked: bool
+    fatal: bool = False  # it hung, or took its process down
 
     @classmethod
     def of(cls, error: BaseException) -> "Crash":
         frames = traceback.extract_tb(error.__traceback__)
-        own = [frame for frame in frames if is_user_file(frame.filename)]
+        own = [f for f in frames if f.filename.endswith((".py", ">")) and is_user_file(f.filename)]
         where = f"{Path(own[-1].filename).name}, line {own[-1].lineno}" if own else None
-        return cls(type(error).__name__, str(error), where, isinstance(error, LookaheadError))
+        return cls(type(error).__name__, str(error), where)
+
+    @property
+    def peeked(self) -> bool:
+        return self.kind == LookaheadError.__name__
 
     def __str__(self) -> str:
+        if self.fatal:
+            return f"a failure: {self.message}"
         place = f" at {self.where}" if self.where else ""
         return f"{self.kind}{place}: {self.message}".removesuffix(": ")

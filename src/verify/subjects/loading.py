@@ -1,5 +1,6 @@
 """Get a fresh copy of the user's code for every call, from a file or from memory."""
 
+import ast
 import contextlib
 import importlib.util
 import inspect
@@ -14,9 +15,9 @@ from typing import Any, Protocol
 
 from backtester.errors import UsageError
 from backtester.isolation.origin import is_user_module
-from backtester.isolation.snapshot import Snapshot, SnapshotError
+from backtester.isolation.snapshot import Snapshot, SnapshotError, swapped_modules
 from backtester.result import name_of
-from verify.subjects.crash import USER_FAULTS, Crash
+from verify.subjects.crash import Crash
 
 
 class LoadError(UsageError):
@@ -26,11 +27,14 @@ class LoadError(UsageError):
 class Source(Protocol):
     name: str
     stale: str | None  # why copies share their state, if they do
-
     params: Mapping[str, Any]
 
     def fresh(self) -> contextlib.AbstractContextManager[tuple[Any, Mapping[str, Any]]]:
         """The function, class or instance and its parameters, untouched by earlier calls."""
+        ...
+
+    def files(self) -> list[Path]:
+        """The code that must be on disk for that, found without running it."""
         ...
 
 
@@ -45,17 +49,23 @@ class MemorySource:
     def __init__(
         self, snapshot: Snapshot[Any], name: str, original: object, params: Mapping[str, Any]
     ) -> None:
-        self.name, self.params, self._snapshot, self._original = name, params, snapshot, original
+        self.name, self.params, self._snapshot = name, params, snapshot
         self.stale: str | None = None
         try:
             snapshot.restore()
         except SnapshotError as error:
-            self.stale = str(error)
+            self.stale, self._original = str(error), original
 
     @contextlib.contextmanager
     def fresh(self) -> Iterator[tuple[Any, Mapping[str, Any]]]:
-        copy = (self._original, self.params) if self.stale else self._snapshot.restore()
-        yield copy if isinstance(copy, tuple) else (copy, {})
+        if self.stale:
+            yield self._original, self.params
+            return
+        with self._snapshot.restored() as copy:
+            yield copy if isinstance(copy, tuple) else (copy, {})
+
+    def files(self) -> list[Path]:
+        return []
 
 
 class FileSource:
@@ -95,12 +105,18 @@ class FileSource:
             with _own_imports(module, self.path.parent):
                 try:
                     exec(self._code, vars(module))
-                except USER_FAULTS as error:
+                except Exception as error:
                     raise LoadError(f"{self.name} fails to load: {Crash.of(error)}") from error
                 frozen = self._frozen_params
                 yield self._pick(vars(module)), pickle.loads(frozen) if frozen else self.params
         finally:
             linecache.cache.pop(filename, None)
+
+    def files(self) -> list[Path]:
+        found = [self.path]
+        for file in found:
+            found += [f for f in _imported_files(file, self.path.parent) if f not in found]
+        return found
 
     def _pick(self, namespace: dict[str, Any]) -> Any:
         own = {
@@ -128,28 +144,38 @@ class FileSource:
 @contextlib.contextmanager
 def _own_imports(module: ModuleType, folder: Path) -> Iterator[None]:
     """The file's neighbours are imported anew, and forgotten afterwards with their state."""
-    neighbours = {name: m for name, m in list(sys.modules.items()) if _is_neighbour(m, folder)}
-    for name in neighbours:
-        del sys.modules[name]
-    before = set(sys.modules)
-    sys.modules[module.__name__] = module
+    hidden = {name: None for name, m in list(sys.modules.items()) if _is_neighbour(m, folder)}
     sys.path.insert(0, str(folder))
     try:
-        yield
+        with swapped_modules({**hidden, module.__name__: module}):
+            yield
     finally:
         with contextlib.suppress(ValueError):
             sys.path.remove(str(folder))
-        for name in sys.modules.keys() - before:
-            if sys.modules[name] is None or is_user_module(sys.modules[name]):
-                del sys.modules[name]
-        sys.modules.update(neighbours)
+
+
+def _imported_files(file: Path, root: Path) -> Iterator[Path]:
+    try:
+        nodes = list(ast.walk(ast.parse(file.read_bytes())))
+    except (OSError, SyntaxError, ValueError):
+        return
+    for node in nodes:
+        if not isinstance(node, ast.Import | ast.ImportFrom):
+            continue
+        level, package = getattr(node, "level", 0), getattr(node, "module", None)
+        for alias in node.names:
+            path = file.parents[min(level, len(file.parents)) - 1] if level else root
+            for part in filter(None, f"{package or ''}.{alias.name}".split(".")):
+                path /= part
+                yield from filter(Path.is_file, (path.with_suffix(".py"), path / "__init__.py"))
 
 
 def _is_neighbour(module: object, folder: Path) -> bool:
+    """Only what the folder can give back: a module loaded by another route is left alone."""
     namespace = getattr(module, "__dict__", {})
+    top = str(namespace.get("__name__")).partition(".")[0]
     return (
-        str(namespace.get("__file__")).startswith(f"{folder}{os.sep}")
-        and namespace.get("__name__") != "__main__"
+        str(namespace.get("__file__")).startswith(f"{folder}{os.sep}{top}")
         and isinstance(module, ModuleType)
         and is_user_module(module)
     )

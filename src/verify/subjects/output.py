@@ -2,47 +2,107 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass
+from typing import Any, TypeAlias
 
 import numpy as np
+from numpy.typing import NDArray
 
-from backtester.data.sheet import Floats
 from backtester.times import Nanos
 
 ABSOLUTE_NOISE, RELATIVE_NOISE = 1e-12, 1e-9
+NO_TEXT = "\ufffe"  # a noncharacter, standing for a missing value among text
+
+Channel: TypeAlias = NDArray[np.float64] | NDArray[np.str_]
+Value: TypeAlias = float | str | None  # None: missing
 
 
 @dataclass(frozen=True)
 class Difference:
+    """Where a channel first differs, and how much it does in all."""
+
     time: int
     channel: str
-    first: float
-    second: float
+    first: Value
+    second: Value
+    count: int
+    size: float  # the largest gap; infinite for text, or a number against a missing value
 
 
 @dataclass(frozen=True, eq=False)
 class Output:
-    """Zero means flat, or no order. A channel that is absent is zero throughout."""
+    """Each channel has one float, or one text, for each of `times`.
+
+    With `flat_if_absent`, a channel that is not there is zero throughout, as for an order that
+    was never placed. Otherwise it cannot be compared. `record` is plain data for the subject's
+    own use, such as the orders to replay.
+    """
 
     times: Nanos
-    channels: Mapping[str, Floats]
+    channels: Mapping[str, Channel]
+    flat_if_absent: bool = True
+    record: Any = None
 
-    def changes(self) -> Nanos:
-        """The times at which any channel differs from the bar before."""
+    def active(self) -> NDArray[np.bool_]:
+        """For each time, whether any channel has a value other than zero."""
+        active = np.zeros(len(self.times), dtype=bool)
+        for values in self.channels.values():
+            active |= ~missing(values) & (values != 0 if values.dtype.kind == "f" else True)
+        return active
+
+    def changed(self) -> NDArray[np.bool_]:
+        """For each time, whether any channel differs from the bar before."""
         changed = np.zeros(len(self.times), dtype=bool)
         for values in self.channels.values():
-            changed |= np.diff(values, prepend=0) != 0
-        return self.times[changed]
+            changed[1:] |= gaps(values[1:], values[:-1]) > 0
+        return changed
 
-    def first_difference(self, other: "Output", until: int | None = None) -> Difference | None:
-        size = min(len(self.times), len(other.times))
-        if until is not None:
-            size = min(size, int(self.times.searchsorted(until, "right")))
-        flat = np.zeros(size)
+    def gaps_to(self, other: "Output", until: int) -> dict[str, tuple[Channel, Channel, Any]]:
+        """By channel: both sides up to `until`, and the gap at each of those times."""
+        size = min(int(side.times.searchsorted(until, "right")) for side in (self, other))
+        mine, theirs = self.channels.keys(), other.channels.keys()
+        flat, found = np.zeros(size), {}
+        for name in sorted(mine | theirs if self.flat_if_absent else mine & theirs):
+            a, b = (side.channels.get(name, flat)[:size] for side in (self, other))
+            found[name] = a, b, gaps(a, b)
+        return found
+
+    def differences(
+        self, other: "Output", until: int, noise: Mapping[str, float] | None = None
+    ) -> list[Difference]:
+        """Earliest first. Gaps within a channel's `noise` do not count."""
         found = []
-        for channel in sorted({*self.channels, *other.channels}):
-            a, b = (output.channels.get(channel, flat)[:size] for output in (self, other))
-            apart = abs(a - b) > ABSOLUTE_NOISE + RELATIVE_NOISE * np.maximum(abs(a), abs(b))
-            if apart.any():
-                at = apart.argmax()
-                found.append(Difference(int(self.times[at]), channel, float(a[at]), float(b[at])))
-        return min(found, key=lambda difference: difference.time, default=None)
+        for name, (a, b, gap) in self.gaps_to(other, until).items():
+            if len(apart := np.flatnonzero(gap > (noise or {}).get(name, 0))):
+                at = apart[0]
+                values = _value(a[at]), _value(b[at])
+                size = float(gap.max())
+                found.append(Difference(int(self.times[at]), name, *values, len(apart), size))
+        return sorted(found, key=lambda difference: difference.time)
+
+
+def missing(values: Any) -> Any:
+    return np.isnan(values) if values.dtype.kind == "f" else values == NO_TEXT
+
+
+def gaps(a: Any, b: Any) -> Any:
+    """Zero where they agree to float precision, or both are missing."""
+    both_missing = missing(a) & missing(b)
+    if a.dtype.kind != "f" or b.dtype.kind != "f":
+        return np.where(both_missing | (a.astype(str) == b.astype(str)), 0, np.inf)
+    gap = np.zeros(len(a))
+    at = np.flatnonzero((a != b) & ~both_missing)
+    with np.errstate(invalid="ignore", over="ignore"):
+        apart = abs(a[at] - b[at])
+        noise = ABSOLUTE_NOISE + RELATIVE_NOISE * np.maximum(abs(a[at]), abs(b[at]))
+    gap[at] = np.where(np.isfinite(apart), apart * (apart > noise), np.inf)
+    return gap
+
+
+def _value(cell: Any) -> Value:
+    return None if missing(cell) else cell.item()
+
+
+def spell_value(value: Value) -> str:
+    if value is None:
+        return "missing"
+    return repr(value) if isinstance(value, str) else f"{value:.10g}"

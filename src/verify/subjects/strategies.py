@@ -8,25 +8,39 @@ from typing import Any
 
 import numpy as np
 
-from backtester import MarketData, Result, Signal, Strategy, TargetEvent, UsageError
+from backtester import MarketData, Signal, Strategy, TargetEvent, UsageError
 from backtester.data.sheet import Floats, Sheet
 from backtester.engine import as_strategy
 from backtester.events import ORDER_PRICES, CancelEvent, Instruction
-from backtester.result import Inputs, unused
+from backtester.result import unused
 from backtester.settings import Settings
 from backtester.simulation import Simulation
+from backtester.strategies.prepare import Headers, explaining_headers
 from backtester.strategies.signal import Rebalance
+from verify.subjects.ledger import as_plain
 from verify.subjects.loading import Source
 from verify.subjects.output import Output
+from verify.subjects.subject import Description
 
 
 class StrategySubject:
     """A signal is observed by its weights, an event strategy by its orders as submitted."""
 
-    def __init__(self, source: Source, rebalance: Rebalance, settings: Settings) -> None:
+    def __init__(
+        self, source: Source, rebalance: Rebalance, settings: Settings, data: MarketData
+    ) -> None:
         self.source, self.rebalance, self.settings = source, rebalance, settings
+        self._headers = Headers.of(data)
 
-    def bound_params(self, code: Any, params: Mapping[str, Any]) -> dict[str, Any]:
+    def describe(self, sheet: Sheet) -> Description:
+        with self.source.fresh() as (code, params):
+            bound, rows = self._bound_params(code, params), len(sheet.timeline)
+            if not isinstance(code, Signal):
+                return Description.of(code, bound, rows, self.rebalance)
+            bound = self._bound_params(code.function, code.params)
+            return Description.of(code.function, bound, rows, code.rebalance)
+
+    def _bound_params(self, code: Any, params: Mapping[str, Any]) -> dict[str, Any]:
         """The parameters with their defaults. Refuses any that the code cannot take."""
         if inspect.isclass(code) and not hasattr(code, "on_market_event"):
             raise UsageError(f"{code.__name__} has no on_market_event(event, data) method.")
@@ -60,31 +74,24 @@ class StrategySubject:
             else:
                 yield Signal(code, params, rebalance=self.rebalance)
 
-    def run(self, data: MarketData) -> tuple[Result, Output]:
-        """Through the ledger, on the real bars."""
-        with self._strategy() as strategy:
-            inputs = Inputs.of(data, strategy, self.settings)
-            run = Simulation(data, strategy, unused(self.settings)).run()
-        if isinstance(strategy, Signal):
-            return Result(run, inputs), self._weights(strategy.asked, data)
-        return Result(run, inputs), _orders(run)
-
     def observe(self, sheet: Sheet, until: int) -> Output:
         """An event strategy stops at `until`, so that an invented future cannot overdraw it."""
         data = MarketData.of_sheet(sheet)
-        with self._strategy() as strategy:
+        with self._strategy() as strategy, explaining_headers(self._headers):
             if isinstance(strategy, Signal):
-                return self._weights(strategy.weights(data), data)
+                weights = strategy.weights(data)
+                return _weights(weights, data, self.settings.first_bar(data), strategy.rebalance)
             run = Simulation(data, strategy, unused(self.settings))
             for _ in range(run.first, int(data.timeline.searchsorted(until, "right"))):
                 run.step()
         return _orders(run)
 
-    def _weights(self, weights: Floats, data: MarketData) -> Output:
-        first = self.settings.first_bar(data)
-        columns = np.nan_to_num(weights[first:]).T
-        names = (f"the weight of {symbol}" for symbol in data.symbols)
-        return Output(data.timeline[first:], dict(zip(names, columns, strict=True)))
+
+def _weights(weights: Floats, data: MarketData, first: int, rebalance: Rebalance) -> Output:
+    names = (f"the weight of {symbol}" for symbol in data.symbols)
+    channels = dict(zip(names, np.nan_to_num(weights[first:]).T, strict=True))
+    record = {"weights": weights, "symbols": data.symbols, "rebalance": rebalance}
+    return Output(data.timeline[first:], channels, record=record)
 
 
 def _orders(run: Simulation) -> Output:
@@ -97,7 +104,9 @@ def _orders(run: Simulation) -> Output:
             repeats[bar, name] += 1
             ordinal = f" (no. {repeats[bar, name]})" if repeats[bar, name] > 1 else ""
             channels[name + ordinal][bar] = value
-    return Output(times, dict(channels))
+    return Output(
+        times, dict(channels), record={"orders": list(map(as_plain, run.book.instructions))}
+    )
 
 
 def _numbers(event: Instruction) -> Iterator[tuple[str, float]]:

@@ -1,0 +1,45 @@
+"""The bubblewrap command that leaves a worker no network, and no files but those it needs."""
+
+import os
+import shutil
+import subprocess
+import sys
+from collections.abc import Collection
+from pathlib import Path
+
+from backtester.errors import UsageError
+from backtester.isolation.origin import library_folders
+
+SYSTEM = ("/usr", "/lib", "/lib64", "/bin", "/etc/ld.so.cache", "/etc/alternatives")
+KEPT_VARIABLES = ("LANG", "LC_", "TZ", "LD_LIBRARY_PATH", "OMP_", "OPENBLAS_", "MKL_")
+
+
+def sandbox_command(files: Collection[Path]) -> list[str]:
+    """`files` are readable inside, beside the system's programs and this Python's libraries."""
+    if (bwrap := shutil.which("bwrap")) is None:
+        raise UsageError(
+            "The sandbox needs bubblewrap, which is not installed. Install it (on Debian: apt "
+            "install bubblewrap), or run Probation in a container as docs/isolation.md shows."
+        )
+    command = [bwrap, "--unshare-all", "--die-with-parent", "--new-session", "--cap-drop", "ALL"]
+    command += ["--proc", "/proc", "--dev", "/dev", "--tmpfs", "/tmp", "--clearenv"]
+    for name, value in os.environ.items():
+        command += ["--setenv", name, value] if name.startswith(KEPT_VARIABLES) else []
+    command += ["--setenv", "HOME", "/tmp", "--setenv", "PYTHONHASHSEED", "0", "--chdir", "/"]
+    for path in dict.fromkeys(map(str, (*SYSTEM, *_python(), *library_folders(), *files))):
+        command += ["--ro-bind-try", path, path]
+    if Path.cwd() in {folder for file in files for folder in file.parents}:
+        command += ["--chdir", str(Path.cwd())]  # so that a declared file's relative path holds
+    trial = subprocess.run([*command, sys.executable, "-c", ""], capture_output=True, text=True)
+    if trial.returncode:
+        raise UsageError(
+            f"bubblewrap cannot make a sandbox here ({trial.stderr.strip()}). "
+            "Run Probation in a container instead, as docs/isolation.md shows."
+        )
+    return command
+
+
+def _python() -> list[Path]:
+    """Not whole prefixes: a virtual environment may be the very folder of the user's project."""
+    prefixes = map(Path, (sys.prefix, sys.base_prefix))
+    return [prefix / part for prefix in prefixes for part in ("bin", "lib", "lib64", "pyvenv.cfg")]

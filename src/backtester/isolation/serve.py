@@ -1,0 +1,78 @@
+"""The worker's side: answer each request until the parent goes."""
+
+import contextlib
+import importlib
+import os
+import pickle
+import sys
+import threading
+import time
+import warnings
+from collections.abc import Callable
+from typing import IO, Any
+
+from backtester.isolation import wire
+
+
+def serve() -> None:
+    # The pipes move aside, so that the user's input() and print() cannot disturb them.
+    requests, replies = os.fdopen(os.dup(0), "rb"), os.fdopen(os.dup(1), "wb")
+    os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
+    os.dup2(2, 1)
+    _leave_with_parent()
+    try:
+        frozen, terms = pickle.loads(wire.receive(requests) or b"")
+        handler = frozen.restore()
+    except Exception as error:
+        wire.send(replies, wire.encode(str(error)))
+        return
+    for library in terms.preload:
+        with contextlib.suppress(Exception):
+            importlib.import_module(library)
+    _limit_memory(terms.max_memory_mb)
+    wire.send(replies, wire.encode(None))
+    answer = _answer_in_child if terms.process_per_call and hasattr(os, "fork") else _answer
+    while (request := wire.receive(requests)) is not None:
+        answer(handler, request, replies)
+
+
+def _answer(handler: Callable[[Any], Any], request: bytes, replies: IO[bytes]) -> None:
+    reply = wire.encode(handler(pickle.loads(request)))
+    sys.stdout.flush()
+    wire.send(replies, reply)
+
+
+def _answer_in_child(handler: Callable[[Any], Any], request: bytes, replies: IO[bytes]) -> None:
+    with warnings.catch_warnings(action="ignore"):  # of the idle thread that watches the parent
+        child = os.fork()
+    if not child:
+        code = 1
+        try:
+            _leave_with_parent()
+            # A child inherits numpy's global generator, which would make unseeded code repeat.
+            importlib.import_module("numpy.random").seed()
+            _answer(handler, request, replies)
+            code = 0
+        finally:
+            os._exit(code)
+    if code := os.waitstatus_to_exitcode(os.waitpid(child, 0)[1]):
+        os._exit(code if code > 0 else 128 - code)
+
+
+def _leave_with_parent() -> None:
+    def watch(parent: int) -> None:
+        while os.getppid() == parent:
+            time.sleep(1)
+        os._exit(1)
+
+    threading.Thread(target=watch, args=(os.getppid(),), daemon=True).start()
+
+
+def _limit_memory(megabytes: int | None) -> None:
+    """By default half of the machine's, so that a blow-up is a MemoryError. Not on Windows."""
+    with contextlib.suppress(ImportError, AttributeError, ValueError, OSError):
+        import resource
+
+        half = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE") // 2
+        limit = megabytes * 2**20 if megabytes else half
+        resource.setrlimit(resource.RLIMIT_DATA, (limit, limit))

@@ -1,0 +1,130 @@
+"""Run calls in another process, so that a hang or a crash is an answer rather than the end."""
+
+import contextlib
+import os
+import pickle
+import queue
+import signal
+import subprocess
+import sys
+import threading
+from collections.abc import Callable, Collection, Sequence
+from dataclasses import dataclass
+from typing import IO, Any
+
+from backtester.errors import ProbationError
+from backtester.isolation import wire
+from backtester.isolation.snapshot import Snapshot
+
+STARTUP_SECONDS = 300
+BOOT = "import sys; sys.path[:] = sys.argv[1:]; import backtester.isolation.serve as s; s.serve()"
+
+
+class WorkerError(ProbationError):
+    """The worker hung or died during a call."""
+
+
+class WorkerStartError(ProbationError):
+    """The worker never got as far as the user's code."""
+
+
+@dataclass(frozen=True)
+class Terms:
+    timeout: float | None = None  # seconds a call
+    max_memory_mb: int | None = None
+    wrapper: Sequence[str] = ()  # a command that runs the interpreter, such as a sandbox
+    process_per_call: bool = False
+    preload: Sequence[str] = ()  # libraries to import once, rather than in each such process
+
+
+class Worker:
+    """Starts on the first call, and again after a failure. Replies hold only `trusted` types."""
+
+    def __init__(
+        self, handler: Snapshot[Callable[[Any], Any]], terms: Terms, trusted: Collection[type]
+    ) -> None:
+        self._handler, self._terms, self._trusted = handler, terms, trusted
+        self._process: subprocess.Popen[bytes] | None = None
+        self._replies: queue.SimpleQueue[bytes | None] = queue.SimpleQueue()
+
+    def call(self, request: object) -> Any:
+        try:
+            if self._process is None:
+                self._start()
+            reply = self._exchange(request, self._terms.timeout)
+        except BaseException:
+            self.close()
+            raise
+        if self._terms.process_per_call and not hasattr(os, "fork"):
+            self.close()
+        return reply
+
+    def close(self) -> None:
+        process, self._process = self._process, None
+        if process is None:
+            return
+        with contextlib.suppress(OSError):
+            if hasattr(os, "killpg"):
+                os.killpg(process.pid, signal.SIGKILL)  # with whatever the user's code started
+            else:
+                process.kill()
+        process.wait()
+        with contextlib.suppress(OSError):
+            assert process.stdin
+            process.stdin.close()
+
+    def _start(self) -> None:
+        paths = [os.path.abspath(folder) for folder in sys.path]  # noqa: PTH100
+        self._process = subprocess.Popen(
+            [*self._terms.wrapper, sys.executable, "-c", BOOT, *paths],
+            stdin=subprocess.PIPE,
+            stdout=subprocess.PIPE,
+            env={**os.environ, "PYTHONHASHSEED": "0"},  # so that all workers order sets alike
+            start_new_session=True,
+        )
+        self._replies = queue.SimpleQueue()
+        streams = self._process.stdout, self._replies
+        threading.Thread(target=_relay, args=streams, daemon=True).start()
+        try:
+            problem = self._exchange((self._handler, self._terms), STARTUP_SECONDS)
+        except WorkerError as error:
+            problem = str(error)
+        if problem:
+            raise WorkerStartError(f"The worker process could not start: {problem}.")
+
+    def _exchange(self, request: object, timeout: float | None) -> Any:
+        process = self._process
+        assert process
+        assert process.stdin
+        with contextlib.suppress(OSError):  # a dead worker shows below, with its exit code
+            wire.send(process.stdin, pickle.dumps(request))
+        try:
+            reply = self._replies.get(timeout=timeout)
+        except queue.Empty:
+            raise WorkerError(f"it was still running after {timeout:g} seconds") from None
+        if reply is None:
+            with contextlib.suppress(subprocess.TimeoutExpired):
+                process.wait(5)
+            raise WorkerError(_death(process.returncode))
+        try:
+            return wire.decode(reply, self._trusted)
+        except Exception as error:
+            raise WorkerError(
+                f"its process sent a reply that is not plain data ({error})"
+            ) from None
+
+
+def _relay(stream: IO[bytes], replies: "queue.SimpleQueue[bytes | None]") -> None:
+    with stream:
+        while (message := wire.receive(stream)) is not None:
+            replies.put(message)
+    replies.put(None)
+
+
+def _death(code: int | None) -> str:
+    # A wrapper, or a worker that forks, reports a signal as 128 plus its number.
+    number = 0 if code is None else -code if code < 0 else code - 128
+    if number in signal.valid_signals() and number < 32:
+        name = signal.Signals(number).name
+        return f"its process was killed by {name}" + ", perhaps for memory" * (name == "SIGKILL")
+    return f"its process exited with code {code}"

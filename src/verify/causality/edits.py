@@ -1,0 +1,107 @@
+"""Tables that agree with the real one up to a cut, and differ after it."""
+
+from dataclasses import dataclass, replace
+from typing import Literal, TypeAlias
+
+import numpy as np
+import pandas as pd
+
+from backtester.data.sheet import Sheet
+from verify.causality import futures
+
+END_OF_TIME = int(np.iinfo(np.int64).max)
+
+Style: TypeAlias = Literal["mirror", "fresh", "shock", "halt", "nudge"]
+
+
+@dataclass(frozen=True)
+class Truncation:
+    cut: int  # the last time that is left as it was
+
+    style = "truncation"
+    description = "with the later rows removed"
+
+    def apply(self, sheet: Sheet) -> Sheet:
+        return sheet.until(self.cut)
+
+
+@dataclass(frozen=True)
+class Rewrite:
+    cut: int
+    style: Style
+    variant: int = 0  # seeds the draws; its parity is the direction of a shock
+    hole: int = 0  # bars removed just after the cut
+    column: str | None = None  # the only one to edit
+    scale: float = 1.0  # the share of the edit to apply
+
+    @property
+    def description(self) -> str:
+        what = {
+            "mirror": "with the later returns mirrored",
+            "fresh": "with another random future",
+            "shock": "with a planted shock after it",
+            "halt": "with trading halted after it",
+            "nudge": "with only the next bar changed",
+        }[self.style]
+        return what + f", and {self.hole} bars missing" * bool(self.hole)
+
+    @property
+    def is_planted(self) -> bool:
+        return self.style in ("shock", "halt", "nudge")
+
+    def apply(self, sheet: Sheet) -> Sheet:
+        following = sheet.timeline[sheet.timeline > self.cut]
+        if self.hole and len(following) > 1:
+            resumes = following[min(self.hole, len(following) - 1)]
+            sheet = sheet.select((sheet.times <= self.cut) | (sheet.times >= resumes))
+        return futures.rewritten(sheet, self.cut, self.style, self.variant, self.column, self.scale)
+
+
+Edit: TypeAlias = Truncation | Rewrite
+
+
+@dataclass(frozen=True)
+class Window:
+    """A part of the table, to which a witness is shrunk."""
+
+    first: int
+    last: int
+    symbols: tuple[str, ...] | None = None
+
+    def apply(self, sheet: Sheet) -> Sheet:
+        kept = (sheet.times >= self.first) & (sheet.times <= self.last)
+        if self.symbols is not None:
+            chosen = np.zeros_like(kept)
+            for symbol in self.symbols:
+                chosen[sheet.tracks[symbol].rows] = True
+            kept &= chosen
+        return sheet.select(kept)
+
+
+@dataclass(frozen=True)
+class Probe:
+    """A recipe for a table, small enough to send to a worker or to store."""
+
+    edit: Edit | None = None
+    window: Window | None = None
+    stop: int | None = None  # look no further than this, if it is before the cut
+
+    @property
+    def until(self) -> int:
+        if self.stop is not None:
+            return self.stop
+        return self.edit.cut if self.edit else END_OF_TIME
+
+    def apply(self, sheet: Sheet) -> Sheet:
+        sheet = self.window.apply(sheet) if self.window else sheet
+        return self.edit.apply(sheet) if self.edit else sheet
+
+    def unedited(self) -> "Probe":
+        return replace(self, edit=None, stop=self.until)
+
+    def tables(self, sheet: Sheet) -> tuple[pd.DataFrame, pd.DataFrame]:
+        """The real rows and the edited ones, as user code gets them."""
+        return self.unedited().apply(sheet).copy_frame(), self.apply(sheet).copy_frame()
+
+
+WHOLE = Probe()

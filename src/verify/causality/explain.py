@@ -1,0 +1,184 @@
+"""Turn a witness into a finding: how far it looks, at what, from which line, and the fix."""
+
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+import numpy as np
+
+from verify.causality.edits import Edit, Probe, Rewrite, Truncation, Window
+from verify.causality.futures import editable_columns
+from verify.causality.lint import Hint
+from verify.causality.prober import Witness
+from verify.causality.trace import first_departure
+from verify.subjects.output import Difference, Output
+from verify.subjects.runner import Runner
+from verify.subjects.subject import Description
+
+MOST_COLUMNS = 12
+FITTING = {
+    "fit",
+    "fit_transform",
+    "fit_predict",
+    "lstsq",
+    "polyfit",
+    "solve",
+    "pinv",
+    "inv",
+    "train",
+}
+FAR = 20  # bars: a label or a window rarely looks further, a fit on the whole table does
+
+ADVICE = {
+    "moving_split": (
+        "Its train/test split is a share of the table, as with int(0.7 * len(df)), so it moves "
+        "whenever a bar is added.",
+        "Split at a fixed date or a fixed number of rows, or refit on a rolling window.",
+    ),
+    "in_sample": (
+        "It predicts in sample: the model was fitted on the rows that it predicts, or later ones.",
+        "Predict each bar with a model fitted only on bars whose labels were known by then.",
+    ),
+    "length": (
+        "No later value moves it, so it depends on how many rows follow, or on their times.",
+        "Do not use len(df), the last row's position or a later row's date in a decision.",
+    ),
+    None: (
+        "",
+        "Compute each row from that row and earlier ones. Look for a negative shift, a centred "
+        "window, a backward fill, a statistic of the whole table, or a reset index.",
+    ),
+}
+
+
+@dataclass(frozen=True)
+class Leak:
+    witness: Witness
+    needed_planting: bool  # on the real history, cutting there changes nothing
+    horizon: int  # it looks at least this many bars ahead
+    to_the_end: bool
+    columns: tuple[str, ...]
+    where: str | None  # the likely line
+    code: str | None
+    cause: str | None  # a key of ADVICE
+    fix: str
+    reproducer: Probe  # the edit, on the smallest window found
+    rows: int  # of that window
+
+
+def explain(runner: Runner, real: Output, witness: Witness, description: Description) -> Leak:
+    inquiry = _Inquiry(runner, real, witness)
+    planted = isinstance(witness.edit, Rewrite) and witness.edit.is_planted
+    if planted and (plainer := inquiry.unplanted()):
+        witness, planted, inquiry = plainer, False, _Inquiry(runner, real, plainer)
+    reach = inquiry.reach()
+    columns = inquiry.columns()
+    horizon = reach - inquiry.bar + 1
+    cause = None
+    if not columns:
+        cause = "moving_split" if inquiry.start_moves_with_length() else "length"
+    elif horizon > FAR and description.names & FITTING:
+        cause = "moving_split" if inquiry.start_moves_with_length() else "in_sample"
+    where, code, hint = inquiry.line(description.hints)
+    fix = hint.fix if hint and cause not in ("moving_split", "in_sample") else ADVICE[cause][1]
+    reproducer = inquiry.shrunk(reach)
+    rows = len(reproducer.unedited().apply(runner.sheet).times)
+    to_the_end = reach >= len(runner.sheet.timeline) - 2 and horizon > 1
+    return Leak(
+        witness, planted, horizon, to_the_end, columns, where, code, cause, fix, reproducer, rows
+    )
+
+
+class _Inquiry:
+    def __init__(self, runner: Runner, real: Output, witness: Witness) -> None:
+        self._runner, self._real, self._times = runner, real, runner.sheet.timeline
+        self._edit, self._seen = witness.edit, witness.difference
+        self._same_length: Rewrite | None = None  # an edit that moves it and keeps every row
+        self.bar = int(self._times.searchsorted(self._seen.time))
+        self._cut = int(self._times.searchsorted(self._edit.cut))
+
+    def _moves(self, edit: Edit, until: int, window: Window | None = None) -> Difference | None:
+        probe = Probe(edit, window, stop=until)
+        real = self._runner.output(probe.unedited()) if window else self._real
+        output = self._runner.output(probe) if real else None
+        found = real.differences(output, until) if real and output else []
+        least = self._seen.size / 1000 if np.isfinite(self._seen.size) else 0
+        return next((d for d in found if d.channel == self._seen.channel and d.size > least), None)
+
+    def unplanted(self) -> Witness | None:
+        """A witness that needs nothing unusual to happen, at the same cut."""
+        cut = self._edit.cut
+        for edit in (Truncation(cut), Rewrite(cut, "mirror")):
+            if difference := self._moves(edit, cut):
+                return Witness(edit, difference)
+        return None
+
+    def reach(self) -> int:
+        """The latest cut found at which the future still moves the witness's bar."""
+
+        def moves(cut: int) -> bool:
+            time = int(self._times[cut])
+            edits = [replace(self._edit, cut=time), *(Rewrite(time, "shock", n) for n in (0, 1))]
+            return any(self._moves(edit, self._seen.time) for edit in edits)
+
+        last = len(self._times) - 2
+        known, step = self._cut, 1
+        while known < last and moves(trial := min(known + step, last)):
+            known, step = trial, step * 4
+        beyond = min(known + step, last + 1)
+        while beyond - known > max(1, (known - self.bar) // 8):
+            middle = (known + beyond) // 2
+            known, beyond = (middle, beyond) if moves(middle) else (known, middle)
+        return known
+
+    def columns(self) -> tuple[str, ...]:
+        cut = self._edit.cut
+        edits = [replace(self._edit, hole=0)] if isinstance(self._edit, Rewrite) else []
+        edits += [Rewrite(cut, "shock", 0), Rewrite(cut, "shock", 1), Rewrite(cut, "fresh")]
+        working = next((edit for edit in edits if self._moves(edit, cut)), None)
+        if working is None:
+            return ()
+        self._same_length = working
+        names = editable_columns(self._runner.sheet)
+        alone = [n for n in names[:MOST_COLUMNS] if self._moves(replace(working, column=n), cut)]
+        return tuple(alone or names)
+
+    def start_moves_with_length(self) -> bool:
+        """Its first decision comes at the same share of a shorter table as of the whole."""
+        shorter = len(self._times) * 3 // 4
+        output = self._runner.output(Probe(Truncation(int(self._times[shorter - 1]))))
+        if output is None or not output.active().any() or not self._real.active().any():
+            return False
+        whole, part = (
+            self._times.searchsorted(side.times[side.active().argmax()]) / size
+            for side, size in ((self._real, len(self._times)), (output, shorter))
+        )
+        return bool(whole > 0.25 and abs(whole - part) < 0.06)
+
+    def line(self, hints: tuple[Hint, ...]) -> tuple[str | None, str | None, Hint | None]:
+        """Where the variables first depart, or a line before that which the lint suspects."""
+        probe = Probe(self._same_length or self._edit)
+        traces = (self._runner.observe(p, trace=True).steps for p in (probe.unedited(), probe))
+        step = first_departure(*traces)
+        here = [h for h in hints if step and (h.file, h.line) == (step.file, step.line)]
+        earlier = [h for h in hints if not step or h.file != step.file or h.line < step.line]
+        hint = next(iter(here or earlier[::-1]), None)
+        found = hint or step
+        if found is None:
+            return None, None, None
+        return f"{Path(found.file).name}, line {found.line}", found.code, hint
+
+    def shrunk(self, reach: int) -> Probe:
+        """Drop other symbols, then later rows, then earlier ones, while the channel still moves."""
+        times, cut, end = self._times, self._edit.cut, len(self._times) - 1
+        window = Window(int(times[0]), int(times[end]))
+        symbols = [s for s in self._runner.sheet.tracks if self._seen.channel.endswith(f" {s}")]
+        hole = getattr(self._edit, "hole", 0)
+        lasts = [max(reach, self._cut) + 1 + hole + extra for extra in (0, 4, 32)]
+        for trials in (
+            [{"symbols": (symbol,)} for symbol in symbols if self._runner.sheet.is_universe],
+            [{"last": int(times[bar])} for bar in [self._cut + 1 + hole, *lasts] if bar < end],
+            [{"first": int(times[self.bar - n])} for n in (0, 2, 8, 32, 128, 512) if n < self.bar],
+        ):
+            smaller = (replace(window, **trial) for trial in trials)
+            window = next((w for w in smaller if self._moves(self._edit, cut, w)), window)
+        return Probe(self._edit, window)

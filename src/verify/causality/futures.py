@@ -1,0 +1,165 @@
+"""Invented futures for a table's prices, volumes and other columns."""
+
+import weakref
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from backtester.data.sheet import PRICES, Floats, Sheet, Track
+from backtester.times import to_index
+
+SHOCK, WIDE_RANGE, VOLUME_SURGE = np.log(1.15), np.log(1.1), 20
+CALENDAR_PARTS = ("month", "day", "dayofweek", "dayofyear", "hour", "minute", "time")
+
+_measurements: "weakref.WeakKeyDictionary[Sheet, list[int]]" = weakref.WeakKeyDictionary()
+
+
+def editable_columns(sheet: Sheet) -> list[str]:
+    fields = {
+        f for t in sheet.tracks.values() for f in t.columns if not np.isnan(t.values[f]).all()
+    }
+    extras = [str(sheet.frame.columns[at]) for at in _measured_extras(sheet)]
+    return [*(field for field in (*PRICES, "volume") if field in fields), *extras]
+
+
+def rewritten(
+    sheet: Sheet, cut: int, style: str, variant: int, column: str | None, scale: float
+) -> Sheet:
+    rng = np.random.default_rng([variant, int(sheet.timeline.searchsorted(cut))])
+    # Symbols are shocked both ways, or a ranking among them would not move.
+    signs = np.append(1, rng.choice([-1, 1], len(sheet.tracks) - 1)) * (1 - 2 * (variant % 2))
+    values = {}
+    for (symbol, track), sign in zip(sheet.tracks.items(), signs, strict=True):
+        kept = track.count_until(cut)
+        future = _future(track, kept, style, sign, rng) if kept < len(track.times) else {}
+        values[symbol] = {
+            field: _blended(track.values[field], kept, new, scale)
+            for field, new in future.items()
+            if column in (None, field)
+        }
+    extras = [
+        at for at in _measured_extras(sheet) if column in (None, str(sheet.frame.columns[at]))
+    ]
+    edited = sheet.rewritten(values)
+    return _with_extras(edited, extras, cut, style, signs[0], scale, rng) if extras else edited
+
+
+def _blended(old: Floats, kept: int, new: Floats, scale: float) -> Floats:
+    return np.append(old[:kept], new if scale == 1 else old[kept:] + scale * (new - old[kept:]))
+
+
+def _future(
+    track: Track, kept: int, style: str, sign: int, rng: np.random.Generator
+) -> dict[str, Floats]:
+    size = len(track.times) - kept
+    drawn = rng.integers(len(track.times), size=size)
+    future = _prices(track, kept, style, sign, drawn, rng)
+    if "volume" in track.values:
+        volume = track.values["volume"]
+        surge = np.where(np.arange(size) < (1 if style == "nudge" else 2), VOLUME_SURGE, 1)
+        redrawn = np.round(volume[drawn] * rng.choice([0.3, 3]), 8)
+        by_style = {"mirror": redrawn, "fresh": redrawn, "halt": volume[kept:] * 0}
+        future["volume"] = by_style.get(style, volume[kept:] * surge)
+    return future
+
+
+def _prices(
+    track: Track, kept: int, style: str, sign: int, drawn: Any, rng: np.random.Generator
+) -> dict[str, Floats]:
+    """A table of features may have only some of the four, or gaps in them."""
+    fields = [field for field in PRICES if field in track.values]
+    if not fields:
+        return {}
+    if style == "halt":
+        last = track.values[fields[-1]][max(kept - 1, 0)]
+        return dict.fromkeys(fields, np.full(len(drawn), last))
+    with np.errstate(invalid="ignore", divide="ignore"):
+        logs = {field: np.log(track.values[field]) for field in fields}
+    level = pd.Series(logs[fields[-1]]).replace(-np.inf, np.nan).ffill().bfill().to_numpy()
+    pivot, steps = level[max(kept - 1, 0)], np.arange(len(drawn))
+    if style == "mirror":
+        swap = {"high": "low", "low": "high"} if {"high", "low"} <= set(fields) else {}
+        new = {field: 2 * pivot - logs[swap.get(field, field)][kept:] for field in fields}
+    elif style == "fresh":
+        # Real bars, redrawn, at another volatility and with a trend to move whole-sample figures.
+        moves = np.diff(level, prepend=level[0])
+        stretch, trend = rng.uniform(0.5, 2.5), sign * 3 * moves.std() / np.sqrt(len(drawn))
+        path = pivot + np.cumsum(stretch * (moves[drawn] - moves.mean()) + trend)
+        new = {field: path + stretch * (logs[field] - level)[drawn] for field in fields}
+    else:
+        # A shock gaps, runs on for two bars and stays. A nudge is one bar that reverts.
+        shocks = style == "shock"
+        opened = sign * SHOCK * np.minimum(steps + 1, 3) * shocks
+        closed = sign * SHOCK * (np.minimum(steps + 2, 3) if shocks else steps == 0)
+        wide = WIDE_RANGE * (steps < 1 + shocks)
+        shifts = {
+            "open": opened,
+            "high": np.maximum(opened, closed) + wide,
+            "low": np.minimum(opened, closed) - wide,
+            "close": closed,
+        }
+        return {field: track.values[field][kept:] * np.exp(shifts[field]) for field in fields}
+    return {field: np.exp(np.clip(values, -600, 600)) for field, values in new.items()}
+
+
+def _with_extras(
+    sheet: Sheet,
+    extras: list[int],
+    cut: int,
+    style: str,
+    sign: int,
+    scale: float,
+    rng: np.random.Generator,
+) -> Sheet:
+    """Later cells are redrawn from their own symbol's, so that what is fixed stays fixed."""
+    source, struck = np.arange(len(sheet.times)), np.zeros(len(sheet.times), dtype=bool)
+    for track in sheet.tracks.values():
+        later = track.rows[track.count_until(cut) :][: 1 if style == "nudge" else None]
+        source[later] = rng.choice(track.rows, len(later))
+        struck[later[: 2 if style == "shock" else None]] = True
+    frame = sheet.frame.copy(deep=False)
+    for at in extras:
+        old = frame.iloc[:, at].reset_index(drop=True)
+        new = old.take(source).reset_index(drop=True)
+        if pd.api.types.is_float_dtype(old):
+            spread = np.nan_to_num(old.replace([np.inf, -np.inf], np.nan).astype(float).std())
+            shift = sign * spread * (5 if style in ("shock", "nudge") else 1)
+            moved = new * np.exp(shift / old.mean()) if old.min() > 0 else new + shift
+            new = new.mask(struck, np.nan if style == "halt" else moved.astype(old.dtype))
+            new = new if scale == 1 else (old + scale * (new - old)).fillna(old).astype(old.dtype)
+        if scale == 1 or pd.api.types.is_float_dtype(old):
+            frame.isetitem(at, old.mask(sheet.times > cut, new).array)
+    return replace(sheet, frame=frame)
+
+
+def _measured_extras(sheet: Sheet) -> list[int]:
+    if sheet not in _measurements:
+        _measurements[sheet] = [at for at in sheet.extras if not _is_label(sheet, at)]
+    return _measurements[sheet]
+
+
+def _is_label(sheet: Sheet, at: int) -> bool:
+    """A row number, a second date or a month: honest code may sort or group the past by these."""
+    rows = max((track.rows for track in sheet.tracks.values()), key=len)
+    column = sheet.frame.iloc[rows, at].reset_index(drop=True)
+    if pd.api.types.is_float_dtype(column) and (column.dropna() % 1 != 0).any():
+        return False
+    if pd.api.types.is_datetime64_any_dtype(column):
+        return True
+    try:
+        codes = pd.Series(pd.factorize(column)[0])
+    except TypeError:  # lists, and the like
+        return True
+    is_count = pd.api.types.is_numeric_dtype(column) and not column.is_monotonic_increasing
+    if codes.is_monotonic_increasing and not is_count:  # no value ever comes back
+        return True
+    times = to_index(sheet.times[rows], sheet.zone)
+    parts = [getattr(times, name) for name in CALENDAR_PARTS] + [
+        times.isocalendar().week.to_numpy()
+    ]
+    return any(
+        len(set(part)) < len(rows) / 2 and codes.groupby(np.asarray(part)).nunique().max() == 1
+        for part in parts
+    )

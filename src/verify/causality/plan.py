@@ -1,0 +1,173 @@
+"""Where to cut, and how. Each family yields its best edits first; the plan takes from all in turn.
+
+A plan depends on the table, the subject's output and the seed alone.
+"""
+
+import itertools
+from collections.abc import Iterable, Iterator
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from backtester.data.sheet import Sheet, Track
+from backtester.times import Nanos, to_index
+from verify.causality.edits import Edit, Rewrite, Truncation
+from verify.subjects.output import Output, missing
+
+GOLDEN = (5**0.5 - 1) / 2
+LADDER_STEP = 1.6
+SHORT_HOLE = 3
+
+
+def plan(sheet: Sheet, real: Output, echoes: Nanos, calls: int, seed: int) -> list[Edit]:
+    """`echoes` are the times at which the influence of a nudged bar switched on again."""
+    cuts, phase = real.times[:-1], seed * 2**0.5
+    active, changed = real.active()[:-1], real.changed()[:-1]
+
+    def spread(times: Nanos, offset: float = 0) -> Iterator[int]:
+        return _spread(times, phase + offset)
+
+    def near(times: Iterable[int], *steps: int) -> Iterator[int]:
+        bars = (int(cuts.searchsorted(time)) + step for time in times for step in steps)
+        return (int(cuts[bar]) for bar in bars if 0 <= bar < len(cuts))
+
+    turns = _in_turn([spread(cuts[changed & active]), spread(cuts[changed & ~active])])
+    unusual, held = _in_turn(_unusual(sheet, cuts)), cuts[active if active.any() else slice(None)]
+    anywhere = _in_turn([spread(cuts, 0.2), spread(held, 0.4), near(spread(cuts[changed], 0.6), 0)])
+    families: list[tuple[int, Iterator[Edit]]] = [  # (edits a round, family)
+        (2, map(Truncation, _in_turn([_ladder(cuts), near(_awakenings(real), 0, -1, 1)]))),
+        (1, map(Truncation, spread(cuts))),
+        (2, map(Truncation, near(turns, 0, -1))),
+        (6, map(Truncation, near(unusual, 0, -1, 1))),
+        (1, _rewrites(anywhere, seed)),
+        (2, _shocks(_in_turn([spread(held, 0.1), spread(held, 0.7), spread(cuts, 0.3)]), seed)),
+        (2, _echo_edits(near(echoes.tolist(), 0, 1, -1), seed)),
+    ]
+    rounds = [_batches(family, size) for size, family in families]
+    edits = _distinct(itertools.chain.from_iterable(_in_turn(rounds)))
+    return list(itertools.islice(edits, calls))
+
+
+def _rewrites(cuts: Iterable[int], seed: int) -> Iterator[Edit]:
+    styles: Any = itertools.cycle(["mirror", "fresh", "halt", "fresh"])
+    return (Rewrite(cut, next(styles), 2 * seed + n // 2) for n, cut in enumerate(cuts))
+
+
+def _shocks(cuts: Iterable[int], seed: int) -> Iterator[Edit]:
+    """A leak that only suppresses a trade leaves no change to aim at, until trouble is planted."""
+    for n, cut in enumerate(cuts):
+        for direction in (0, 1):
+            yield Rewrite(
+                cut, "shock", 2 * (seed + n) + direction, SHORT_HOLE * ((n + direction) % 2)
+            )
+
+
+def _echo_edits(cuts: Iterable[int], seed: int) -> Iterator[Edit]:
+    for n, cut in enumerate(cuts):
+        yield Truncation(cut)
+        yield Rewrite(cut, "shock", 2 * seed + n)
+
+
+def _ladder(cuts: Nanos) -> Iterator[int]:
+    bar = 2.0
+    while bar < len(cuts):
+        yield int(cuts[int(bar)])
+        bar *= LADDER_STEP
+
+
+def _awakenings(real: Output) -> list[int]:
+    """Where each channel first has a value, and first a value other than zero."""
+    firsts = set()
+    for values in real.channels.values():
+        present = ~missing(values)
+        for has in (present, present & (values != 0) if values.dtype.kind == "f" else present):
+            firsts.update(real.times[np.flatnonzero(has)[:1]].tolist())
+    return sorted(firsts)
+
+
+def _unusual(sheet: Sheet, cuts: Nanos) -> list[Iterator[int]]:
+    """For each way of standing out, the bars that do so most."""
+    scores: dict[str, list[tuple[Nanos, Any]]] = {}
+    for track in sheet.tracks.values():
+        for kind, score in _track_scores(sheet, track):
+            scores.setdefault(kind, []).append(
+                (track.times, np.nan_to_num(score, posinf=0, neginf=0))
+            )
+    ranked = []
+    for parts in scores.values():
+        times, score = (np.concatenate(part) for part in zip(*parts, strict=True))
+        judged = (score > 0) & (times >= cuts[0]) if len(cuts) else np.zeros(len(times), dtype=bool)
+        if judged.any():
+            ranked.append(iter(times[judged][np.argsort(-score[judged], kind="stable")]))
+    return ranked
+
+
+def _track_scores(sheet: Sheet, track: Track) -> Iterator[tuple[str, Any]]:
+    values, size = track.values, len(track.times)
+    # Ties are broken by a sequence that spreads them through the table.
+    scatter = 1 + (np.arange(size) * GOLDEN) % 1 / 1000
+    columns = {
+        str(sheet.frame.columns[at]): sheet.frame.iloc[track.rows, at] for at in sheet.extras
+    }
+    with np.errstate(invalid="ignore", divide="ignore"):
+        for name, column in {**columns, **{f: values[f] for f in track.columns}}.items():
+            series = pd.Series(np.asarray(column))
+            if (empty := series.isna().to_numpy()).any() and not empty.all():
+                yield f"missing {name}", _run_starts(empty) * scatter
+            if pd.api.types.is_numeric_dtype(series):
+                numbers = series.to_numpy(dtype=float)
+                yield f"zero {name}", _run_starts(numbers == 0) * scatter
+                if name in columns:
+                    yield f"jump in {name}", abs(np.diff(numbers, prepend=np.nan))
+        if "close" in values:
+            before = np.append(np.nan, values["close"][:-1])
+            move = np.log(values["close"] / before)
+            yield "fall", -move
+            yield "rise", move
+            yield "stale", _run_starts(move == 0) * scatter
+            if "open" in values:
+                yield "gap", abs(np.log(values["open"] / before))
+        if {"high", "low"} <= values.keys():
+            yield "range", np.log(values["high"] / values["low"])
+        if "volume" in values:
+            yield "volume", abs(np.diff(np.log(values["volume"]), prepend=np.nan))
+    steps = np.diff(track.times, append=track.times[-1])
+    yield "time step", (steps > np.median(steps)) * steps * scatter
+    yield "month end", (np.diff(to_index(track.times, sheet.zone).month, append=0) != 0) * scatter
+    ends = np.zeros(size)
+    ends[[0, -1]] = track.times[[0, -1]] != sheet.timeline[[0, -1]]
+    yield "listing", ends
+
+
+def _run_starts(flags: Any) -> Any:
+    """The first bar of each run, scored by its length: a fill from later bars starts there."""
+    edges = np.flatnonzero(np.diff(flags, prepend=False, append=False))
+    score = np.zeros(len(flags))
+    score[edges[::2]] = edges[1::2] - edges[::2]
+    return score
+
+
+def _spread(times: Nanos, phase: float) -> Iterator[int]:
+    """All of them in the end, but however few are taken they cover the range and no one weekday."""
+    early = ((phase + 0.5 + GOLDEN * np.arange(min(len(times), 4096))) % 1 * len(times)).astype(int)
+    return map(int, itertools.chain(times[early], times))
+
+
+def _in_turn(sources: Iterable[Iterable[Any]]) -> Iterator[Any]:
+    gone = object()
+    rounds = itertools.zip_longest(*sources, fillvalue=gone)
+    return (item for items in rounds for item in items if item is not gone)
+
+
+def _batches(items: Iterator[Edit], size: int) -> Iterator[list[Edit]]:
+    while batch := list(itertools.islice(items, size)):
+        yield batch
+
+
+def _distinct(edits: Iterable[Edit]) -> Iterator[Edit]:
+    seen = set()
+    for edit in edits:
+        if edit not in seen:
+            seen.add(edit)
+            yield edit

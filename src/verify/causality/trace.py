@@ -1,0 +1,105 @@
+"""Follow the user's variables line by line, to see which first departs between two tables."""
+
+import contextlib
+import hashlib
+import linecache
+import sys
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from types import FrameType
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from backtester.data.sheet import Sheet
+from backtester.isolation.origin import is_user_file
+
+VISITS = 2  # a loop's later turns are not looked at
+MOST_STEPS = 5000
+
+
+@dataclass(frozen=True)
+class Step:
+    """After this line ran, a variable's values up to the cut had this hash."""
+
+    file: str
+    line: int
+    code: str
+    variable: str
+    digest: str
+
+
+def first_departure(one: Sequence[Step], other: Sequence[Step]) -> Step | None:
+    firsts = {(s.file, s.line, s.variable): s.digest for s in reversed(other)}
+    seen = set()
+    for step in one:
+        place = step.file, step.line, step.variable
+        if place not in seen and firsts.get(place, step.digest) != step.digest:
+            return step
+        seen.add(place)
+    return None
+
+
+@contextlib.contextmanager
+def tracing(sheet: Sheet, until: int) -> Iterator[list[Step]]:
+    tracer, outer = _Tracer(sheet, until), sys.gettrace()
+    sys.settrace(tracer.on_call)
+    try:
+        yield tracer.steps
+    finally:
+        sys.settrace(outer)
+
+
+class _Tracer:
+    def __init__(self, sheet: Sheet, until: int) -> None:
+        self.steps: list[Step] = []
+        self._visits: Counter[tuple[object, int]] = Counter()
+        # Anything as long as the table, its timeline or one symbol is taken to run along it.
+        spans = [track.times for track in sheet.tracks.values()] + [sheet.timeline, sheet.times]
+        self._past = {len(times): times <= until for times in spans}
+
+    def on_call(self, frame: FrameType, event: str, _: object) -> Any:
+        code = frame.f_code
+        self._visits[code, 0] += 1
+        if self._visits[code, 0] > VISITS or not is_user_file(code.co_filename):
+            return None
+        known = dict(self._digests(frame.f_locals))
+        line = 0
+
+        def on_line(frame: FrameType, event: str, result: object) -> Any:
+            nonlocal line
+            self._visits[code, line] += 1
+            returns = event == "return"
+            if line and (returns or self._visits[code, line] <= VISITS):
+                variables = {**frame.f_locals, **({"its result": result} if returns else {})}
+                self._note(code.co_filename, line, variables, known)
+            line = frame.f_lineno
+            return on_line
+
+        return on_line
+
+    def _note(self, file: str, line: int, variables: Any, known: dict[str, str]) -> None:
+        for name, digest in self._digests(variables) if len(self.steps) < MOST_STEPS else ():
+            if known.get(name) != digest:
+                known[name] = digest
+                self.steps.append(
+                    Step(file, line, linecache.getline(file, line).strip(), name, digest)
+                )
+
+    def _digests(self, variables: Any) -> Iterator[tuple[str, str]]:
+        own = getattr(variables.get("self"), "__dict__", {})
+        for name, value in [*variables.items(), *((f"self.{n}", v) for n, v in own.items())]:
+            if isinstance(value, float | np.floating):
+                yield name, f"{value:.6g}"
+            elif isinstance(value, pd.DataFrame) and value.shape[1] <= 50:
+                for column, series in value.items():
+                    yield from self._digest(f"{name}[{column!r}]", series)
+            elif isinstance(value, pd.DataFrame | pd.Series | np.ndarray | list):
+                yield from self._digest(name, value)
+
+    def _digest(self, name: str, value: Any) -> Iterator[tuple[str, str]]:
+        with contextlib.suppress(TypeError, ValueError, KeyError), np.errstate(all="ignore"):
+            past = np.asarray(value, dtype=np.float32)[self._past[len(value)]]
+            yield name, hashlib.sha256(np.nan_to_num(past, nan=-1e30).tobytes()).hexdigest()

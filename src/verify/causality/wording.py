@@ -1,0 +1,85 @@
+"""What the prober found, in sentences and as plain facts, for every kind of subject."""
+
+from collections.abc import Iterable
+from datetime import tzinfo
+from typing import Any
+
+from backtester.times import in_zone, spell_nanos, to_timestamp
+from verify.causality.explain import ADVICE, Leak
+from verify.causality.held import Held
+from verify.causality.options import Probing
+from verify.causality.prober import Findings
+from verify.subjects.output import spell_value
+
+
+def leak_summary(leak: Leak, zone: tzinfo | None) -> str:
+    edit, seen = leak.witness.edit, leak.witness.difference
+    bar, cut = spell_nanos(seen.time, zone), spell_nanos(edit.cut, zone)
+    reach = f"at least {leak.horizon:,} bar{'s' * (leak.horizon > 1)} ahead"
+    parts = [
+        f"On {bar}, {seen.channel} is {spell_value(seen.first)}. On a table that is the same up to "
+        f"{cut} but {edit.description}, it is {spell_value(seen.second)}.",
+        f"It reads {' and '.join(leak.columns) or 'rows'} "
+        f"{'to the end of the table' if leak.to_the_end else reach}.",
+        ADVICE[leak.cause][0],
+        f"The likely line is {leak.where}: {leak.code}" if leak.where else "",
+    ]
+    if leak.needed_planting:
+        parts.insert(2, "That took a planted event: it can leak, though perhaps it did not here.")
+    return " ".join(filter(None, parts))
+
+
+def leak_facts(leak: Leak, zone: tzinfo | None) -> dict[str, Any]:
+    edit, seen = leak.witness.edit, leak.witness.difference
+    return {
+        "bar": spell_nanos(seen.time, zone),
+        "cut": spell_nanos(edit.cut, zone),
+        "probe": edit.style,
+        "planted": leak.needed_planting,
+        "channel": seen.channel,
+        "values": [seen.first, seen.second],
+        "horizon": leak.horizon,
+        "columns": leak.columns,
+        "where": leak.where,
+        "code": leak.code,
+        "cause": leak.cause,
+        "reproducer_rows": leak.rows,
+    }
+
+
+def coverage_summary(findings: Findings) -> str:
+    every = len(findings.prefixes) >= findings.bars - 1
+    where = "every prefix" if every else f"{len(findings.cuts):,} of {findings.bars:,} bars"
+    return (
+        f"Nothing moved in {findings.compared.total():,} probes, which removed or rewrote the "
+        f"future at {where}. That is evidence, not proof."
+    )
+
+
+def coverage_facts(findings: Findings) -> dict[str, Any]:
+    return {
+        "planned": findings.planned,
+        "compared": findings.compared.total(),
+        "by_probe": dict(sorted(findings.compared.items())),
+        "cuts": len(findings.cuts),
+        "bars": findings.bars,
+        "rounding_allowed": findings.rounding,
+    }
+
+
+def unvouched(held: Iterable[Held], options: Probing, bars: int) -> list[str]:
+    """What the code holds that no probe can see into, and that `trained_until` does not cover."""
+    cutoff = options.trained_until
+
+    def vouched(item: Held) -> bool:
+        if cutoff is None:
+            return False
+        if item.last_time is not None:
+            return in_zone(to_timestamp(item.last_time, "time"), cutoff.tz) <= cutoff
+        # A model's coefficients may be many, but they do not run along the bars.
+        return item.kind == "model" or (item.kind == "array" and item.size < bars / 2)
+
+    files = [] if cutoff is not None else options.model_files
+    return [f"{item.name} ({item.description})" for item in held if not vouched(item)] + [
+        f"the model file {file.name}" for file in files
+    ]

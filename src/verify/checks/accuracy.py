@@ -1,0 +1,75 @@
+"""Is it right too often to be true? This sees leaks that are in the data rather than the code."""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+import pandas as pd
+
+from backtester import Result
+from backtester.data.sheet import Floats
+from backtester.execution.orders import ShareOrder
+from backtester.portfolio import Trade
+from verify.checks.check import Category, Check, Rule
+from verify.checks.evidence import NO_RUN, Evidence
+
+IMPLAUSIBLE_RATE, ENOUGH_BARS, ENOUGH_Z = 0.7, 100, 3.5
+
+
+class Hits(NamedTuple):
+    rate: float
+    bars: int
+    chance: float  # the rate that its sides would score on these moves, in any order
+
+    @property
+    def z(self) -> float:
+        variance = self.chance * (1 - self.chance) / self.bars
+        return (self.rate - self.chance) / math.sqrt(variance) if variance else 0.0
+
+
+def accuracy(evidence: Evidence) -> Check:
+    rule = Rule("accuracy", Category.LOOKAHEAD)
+    if evidence.result is None:
+        return rule.skips(NO_RUN)
+    sides, data = _sides(evidence.result), evidence.data
+    opens, closes = data.panel("open"), data.panel("close")
+    before = pd.DataFrame(closes).ffill().shift().to_numpy()
+    after = pd.DataFrame(opens).bfill().shift(-1).to_numpy()
+    scores = [_hits(sides, move) for move in (closes - before, closes - opens, after - opens)]
+    if (hits := max(filter(None, scores), key=lambda hits: hits.z, default=None)) is None:
+        return rule.skips("it never held a position through a move")
+    facts = {"hit_rate": hits.rate, "active_bars": hits.bars, "z": hits.z}
+    summary = f"It calls the next move right on {hits.rate:.1%} of {hits.bars:,} active bars"
+    fix = "Look for the future in its inputs: a shifted column, revised data or stale opens."
+    if hits.rate >= IMPLAUSIBLE_RATE and hits.bars < ENOUGH_BARS:
+        return rule.warns(f"{summary}: implausibly often, but too few to be sure.", fix, **facts)
+    if hits.rate >= IMPLAUSIBLE_RATE and hits.z >= ENOUGH_Z:
+        return rule.fails(f"{summary} (z = {hits.z:.1f}), which is implausible.", fix, **facts)
+    return rule.passes(f"{summary}; chance gives {hits.chance:.1%}.", **facts)
+
+
+def _hits(sides: Floats, moves: Floats) -> Hits | None:
+    counted = (sides != 0) & (np.nan_to_num(moves) != 0)
+    if not counted.any():
+        return None
+    # Holding a money-market fund is nearly always right, and no miracle.
+    long, rises = np.mean(sides[counted] > 0), np.mean(moves[np.nan_to_num(moves) != 0] > 0)
+    chance = max(0.5, float(long * rises + (1 - long) * (1 - rises)))
+    rate = float(np.mean((sides[counted] > 0) == (moves[counted] > 0)))
+    return Hits(rate, int(counted.any(axis=1).sum()), chance)
+
+
+def _sides(result: Result) -> Floats:
+    """Times x symbols, just after the open. By the close, stops have weeded out the losers."""
+    data = result.inputs.data
+    sides = np.full((len(data.timeline) + 1, len(data.tracks)), np.nan)
+    column = {symbol: at for at, symbol in enumerate(data.tracks)}
+    for entry in result.portfolio.entries:
+        within_bar = False
+        if isinstance(entry, Trade):
+            order = result.book.all[(entry.fill.order_id or 0) - 1]
+            within_bar = isinstance(order, ShareOrder) and bool(order.limit or order.stop)
+        event = entry.fill if isinstance(entry, Trade) else entry
+        bar = int(data.timeline.searchsorted(event.timestamp.value)) + within_bar
+        sides[bar, column[event.symbol]] = np.sign(float(entry.position_after))
+    return pd.DataFrame(sides[:-1]).ffill().fillna(0).to_numpy()

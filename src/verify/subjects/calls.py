@@ -1,0 +1,98 @@
+"""One watched call of user code, as it happens here or in a worker."""
+
+import contextlib
+import io
+import os
+import sys
+import warnings
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from pathlib import Path
+from types import ModuleType
+
+import pandas as pd
+
+from backtester import UsageError
+from backtester.data.sheet import Sheet
+from backtester.isolation.origin import is_user_module
+from backtester.isolation.watch import Access, watching
+from verify.causality.edits import Probe
+from verify.causality.held import Held
+from verify.causality.lint import Hint
+from verify.causality.trace import Step, tracing
+from verify.subjects.crash import USER_FAULTS, Crash
+from verify.subjects.output import Output
+from verify.subjects.subject import Description, Subject
+
+
+@dataclass(frozen=True)
+class Call:
+    """Without a probe, the code is only loaded and described."""
+
+    probe: Probe | None
+    record: bool = False  # keep the Output's record
+    audit: bool = False  # look for state left outside the user's own modules
+    trace: bool = False
+    quiet: bool = True  # a hundred repeats of what the code prints would bury the report
+
+
+@dataclass
+class Reply:
+    output: Output | None = None
+    description: Description | None = None
+    crash: Crash | None = None
+    misused: bool = False  # the crash is a UsageError
+    accesses: tuple[Access, ...] = ()
+    steps: tuple[Step, ...] = ()
+    left_state: bool = False
+    libraries: tuple[str, ...] = ()  # first imported by this call
+
+
+PLAIN_TYPES = (Reply, Output, Description, Crash, Access, Held, Hint, Step)
+
+
+@dataclass(frozen=True)
+class Handler:
+    subject: Subject
+    sheet: Sheet
+    allowed: tuple[Path, ...]
+
+    def __call__(self, call: Call) -> Reply:
+        reply, probe = Reply(), call.probe
+        sheet = probe.apply(self.sheet) if probe else self.sheet
+        with contextlib.ExitStack() as stack:
+            if call.quiet:
+                stack.enter_context(contextlib.redirect_stdout(io.StringIO()))
+                stack.enter_context(warnings.catch_warnings(action="ignore"))
+            if call.audit:
+                stack.enter_context(_audited(reply))
+            accesses = stack.enter_context(watching(self.allowed))
+            steps = stack.enter_context(tracing(sheet, probe.until)) if probe and call.trace else []
+            try:
+                if probe is None:
+                    reply.description = self.subject.describe(sheet)
+                else:
+                    output = self.subject.observe(sheet, probe.until)
+                    reply.output = output if call.record else replace(output, record=None)
+            except USER_FAULTS as error:
+                reply.crash, reply.misused = Crash.of(error), isinstance(error, UsageError)
+        reply.accesses, reply.steps = tuple(accesses), tuple(steps)
+        return reply
+
+
+@contextlib.contextmanager
+def _audited(reply: Reply) -> Iterator[None]:
+    """Fresh copies share the libraries and the environment, so a value kept there outlives them."""
+    modules = {name: m for name, m in list(sys.modules.items()) if isinstance(m, ModuleType)}
+    places = [vars(place) for place in (*modules.values(), pd.DataFrame, pd.Series)]
+    sizes, environment = list(map(len, places)), dict(os.environ)
+    yield
+    new = {name: m for name, m in list(sys.modules.items()) if name not in modules}
+    reply.libraries = tuple(name for name, m in new.items() if not is_user_module(m))
+    # An import may set a variable, but it has then already happened for every later call too.
+    reply.left_state = (not new and environment != dict(os.environ)) or any(
+        not name.startswith("__") and not callable(value) and not isinstance(value, ModuleType)
+        for place, size in zip(places, sizes, strict=True)
+        if len(place) > size
+        for name, value in list(place.items())[size:]
+    )

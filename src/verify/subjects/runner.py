@@ -1,0 +1,142 @@
+"""Make calls of a subject: in this process, or in timed, sandboxed or parallel workers."""
+
+import math
+from collections.abc import Iterable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
+from itertools import islice
+from typing import Self
+
+from backtester import CostModelError, UsageError
+from backtester.data.sheet import Sheet
+from backtester.isolation.sandbox import sandbox_command
+from backtester.isolation.snapshot import Snapshot
+from backtester.isolation.watch import Access
+from backtester.isolation.worker import Terms, Worker, WorkerError
+from backtester.strategies.prepare import HeaderError
+from verify.causality.edits import WHOLE, Probe, Truncation
+from verify.causality.options import Probing
+from verify.subjects.calls import PLAIN_TYPES, Call, Handler, Reply
+from verify.subjects.crash import Crash
+from verify.subjects.loading import LoadError
+from verify.subjects.output import Output
+from verify.subjects.subject import Subject
+
+# These are faults of the set-up, so they are raised rather than held against the code.
+SET_UP_FAULTS = {kind.__name__: kind for kind in (HeaderError, CostModelError, LoadError)}
+
+
+class Runner:
+    """Use it in a `with` block, which ends its workers."""
+
+    def __init__(self, subject: Subject, sheet: Sheet, options: Probing) -> None:
+        self.sheet, self.options = sheet, options
+        self.accesses: dict[Access, None] = {}  # of every call so far, in order
+        self.process_per_call = self._left_state = False
+        self._handler = Handler(subject, sheet, options.model_files)
+        self._libraries: list[str] = []
+        self._workers: list[Worker] = []
+        files = [*subject.source.files(), *options.model_files] if options.sandbox else []
+        wrapper = sandbox_command(files) if options.sandbox else ()
+        self._terms = Terms(options.timeout, options.max_memory_mb, wrapper)
+        if options.needs_workers:
+            self._hire()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        for worker in self._workers:
+            worker.close()
+
+    def describe(self) -> Reply:
+        reply = self._call(Call(None, audit=True))
+        # A file that fails to load because it reads outside data is a finding, not a mistake.
+        if reply.crash and reply.misused and not self.accesses:
+            raise SET_UP_FAULTS.get(reply.crash.kind, UsageError)(reply.crash.message)
+        self._left_state = reply.left_state
+        return reply
+
+    def once(self) -> Reply:
+        """The untouched table, when no probes will follow."""
+        return self._checked(self._call(Call(WHOLE, record=True, quiet=False)))
+
+    def real(self, first: int = 0) -> Reply:
+        """The untouched table. `first` is the position of the first bar that is judged.
+
+        A short table goes before and after it. If that shows state which outlives a fresh copy,
+        every call from then on gets a process of its own.
+        """
+        times = self.sheet.timeline
+        short = Call(Probe(Truncation(int(times[min(first + 2, len(times) - 1)]))), audit=True)
+        whole = Call(WHOLE, record=True, audit=True, quiet=False)
+        if self._handler.subject.source.stale:
+            return self.once()
+        before, real = self._call(short), self._call(whole)
+        shared = self._left_state or before.left_state or real.left_state
+        if real.output and not shared:
+            shared = not _same(before, self._call(short))
+        if shared:
+            self.process_per_call = True
+            self._terms = replace(self._terms, process_per_call=True, preload=self._libraries)
+            self._hire()
+            real = self._call(whole)
+        return self._checked(real)
+
+    def observe(self, probe: Probe, *, trace: bool = False) -> Reply:
+        return self._call(Call(probe, trace=trace))
+
+    def output(self, probe: Probe) -> Output | None:
+        return self.observe(probe).output
+
+    def map(self, probes: Iterable[Probe], *, record: bool = False) -> Iterator[Reply]:
+        """Replies in order, a worker's worth at a time, so their number changes no result."""
+        calls = (Call(probe, record=record) for probe in probes)
+        if len(self._workers) < 2:
+            yield from (self._call(call) for call in calls)
+            return
+        pool = ThreadPoolExecutor(len(self._workers))
+        try:
+            while batch := list(islice(calls, len(self._workers))):
+                yield from map(self._noted, list(pool.map(_ask, self._workers, batch)))
+        finally:
+            pool.shutdown(wait=False)  # after Ctrl-C, closing the workers is what ends the threads
+
+    def _hire(self) -> None:
+        self.__exit__()
+        frozen = Snapshot.take(self._handler, max_bytes=math.inf)
+        if frozen.problem:
+            raise UsageError(
+                f"The code or its settings cannot be sent to a worker ({frozen.problem}). "
+                "Pass the strategy as a file, or leave out timeout=, jobs= and sandbox=."
+            )
+        self._workers = [Worker(frozen, self._terms, PLAIN_TYPES) for _ in range(self.options.jobs)]  # type: ignore[arg-type]
+
+    def _call(self, call: Call) -> Reply:
+        if self._workers:
+            return self._noted(_ask(self._workers[0], call))
+        return self._noted(self._handler(call))
+
+    def _noted(self, reply: Reply) -> Reply:
+        self.accesses.update(dict.fromkeys(reply.accesses))
+        self._libraries += reply.libraries
+        return reply
+
+    def _checked(self, reply: Reply) -> Reply:
+        if reply.crash and reply.crash.kind in SET_UP_FAULTS and not self.accesses:
+            raise SET_UP_FAULTS[reply.crash.kind](reply.crash.message)
+        return reply
+
+
+def _ask(worker: Worker, call: Call) -> Reply:
+    try:
+        reply: Reply = worker.call(call)
+    except WorkerError as error:
+        return Reply(crash=Crash(type(error).__name__, str(error), None, fatal=True))
+    return reply
+
+
+def _same(one: Reply, other: Reply) -> bool:
+    if one.output is None or other.output is None:
+        return one.output is other.output
+    return not one.output.differences(other.output, WHOLE.until)

@@ -1,0 +1,59 @@
+"""What the prober asks of any kind of user code."""
+
+import linecache
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any, Protocol
+
+from backtester.data.sheet import Sheet
+from backtester.isolation.reach import nested_code
+from verify.causality.held import Held, find_held
+from verify.causality.lint import Hint, lint_source
+from verify.certificates.documents import describe_strategy
+from verify.certificates.identity import user_functions
+from verify.subjects.loading import Source
+from verify.subjects.output import Output
+
+
+@dataclass(frozen=True)
+class Description:
+    """The code as it stands before it is first called."""
+
+    identity: Mapping[str, Any]
+    held: tuple[Held, ...] = ()
+    hints: tuple[Hint, ...] = ()
+    names: frozenset[str] = frozenset()  # the functions and attributes that it mentions
+
+    @classmethod
+    def of(
+        cls, code: object, params: Mapping[str, Any], rows: int, rebalance: object = None
+    ) -> "Description":
+        name = getattr(code, "__name__", "self")
+        held = find_held({name: code, "params": dict(params)}, rows)
+        parts = [part for f in user_functions([code, params]) for part in nested_code(f.__code__)]
+        lines: dict[str, set[int]] = {}
+        for part in parts:
+            numbers = [line for _, _, line in part.co_lines() if line]
+            lines.setdefault(part.co_filename, set()).update(range(min(numbers), max(numbers) + 1))
+        hints = [
+            hint
+            for file, reached in lines.items()
+            for hint in lint_source("".join(linecache.getlines(file)), file)
+            if hint.line in reached
+        ]
+        names = frozenset(name for part in parts for name in part.co_names)
+        return cls(describe_strategy(code, params, rebalance), tuple(held), tuple(hints), names)
+
+
+class Subject(Protocol):
+    """Anything that maps a table to values per bar. It may be sent to another process."""
+
+    source: Source
+
+    def describe(self, sheet: Sheet) -> Description:
+        """Raise UsageError if the code is not of this kind, or cannot take its parameters."""
+        ...
+
+    def observe(self, sheet: Sheet, until: int) -> Output:
+        """Run a fresh copy. Only the values up to `until` will be looked at."""
+        ...
