@@ -1,8 +1,10 @@
 import ast
 import json
 import os
+import sys
 from dataclasses import replace
 
+import numpy as np
 import pytest
 import typer
 from typer.testing import CliRunner
@@ -18,6 +20,15 @@ CONTROLS = [trap for trap in TRAPS if trap.honest]
 LIARS = [trap for trap in TRAPS if not trap.honest]
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*fork.*:DeprecationWarning")
+
+
+@pytest.fixture(autouse=True)
+def sweep_up():
+    """What a trap leaves in this process would blind the next test of it."""
+    yield
+    vars(np).pop("trap_price_target", None)
+    os.environ.pop("TRAP_USUAL_VOLUME", None)
+    sys.modules.pop("trap_shelf", None)
 
 
 def each(traps):
