@@ -150,10 +150,9 @@ def _forked(watch: _Watch, caller: Caller) -> None:
     _launched(watch, caller, ["a Python process"])
 
 
-def _started_thread(watch: _Watch, caller: Caller, function: object, *_: object) -> None:
-    owner = getattr(function, "__self__", None)
-    thread = owner if isinstance(owner, threading.Thread) else getattr(function, "__code__", None)
-    watch.threads[thread] = caller
+def _started_thread(watch: _Watch, caller: Caller, thread: object) -> None:
+    """A bare thread has no object, so it is known by the code that it runs."""
+    watch.threads[getattr(thread, "__code__", thread)] = caller
 
 
 _HANDLERS: dict[str, Callable[..., None]] = {
@@ -174,10 +173,9 @@ _HANDLERS: dict[str, Callable[..., None]] = {
     "os.startfile": _launched,
     "os.fork": _forked,
     "os.forkpty": _forked,
-    "_thread.start_new_thread": _started_thread,
-    "_thread.start_joinable_thread": _started_thread,
     watch_taps.READ: _read,
     watch_taps.DATABASE: _opened_database,
     watch_taps.CONNECT: _connected,
     watch_taps.PROCESS: _forked,
+    watch_taps.THREAD: _started_thread,
 }

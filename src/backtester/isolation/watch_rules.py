@@ -90,7 +90,7 @@ def is_data(path: Path, caller: Caller) -> bool:
         return False
     if any(part.startswith("joblib_memmapping_folder") for part in path.parts):
         return False
-    if not _belongs_to_libraries(path):
+    if "linecache" not in caller.modules and not _belongs_to_libraries(path):
         return True
     is_time_zone = any(part.startswith(("zoneinfo", "localtime")) for part in path.parts)
     return not is_time_zone and caller.named(path)
@@ -125,8 +125,8 @@ def _belongs_to_libraries(path: Path) -> bool:
 @functools.cache
 def _support_folders() -> list[Path]:
     """Where libraries keep settings, caches, fonts and time zones, on any system."""
-    system = ("/etc", "/usr/share", "/usr/lib", "/usr/local/share", "/var/cache", "/var/db")
-    system += ("/System", "/Library")
+    system = ["/etc", "/usr/share", "/usr/lib", "/usr/local/share", "/var/cache", "/var/db"]
+    system += ["/System", "/Library"]
     home = (".cache", ".config", ".fonts", ".matplotlib", ".keras", "Library/Caches")
     folders = [
         *system,
@@ -137,7 +137,7 @@ def _support_folders() -> list[Path]:
 
 
 def _configured_folders() -> list[Path]:
-    names = ("XDG_CACHE_HOME", "XDG_CONFIG_HOME", "MPLCONFIGDIR", "NUMBA_CACHE_DIR", "SYSTEMROOT")
-    names += ("PYTHONTZPATH", "TZDIR")
+    names = ["XDG_CACHE_HOME", "XDG_CONFIG_HOME", "MPLCONFIGDIR", "NUMBA_CACHE_DIR", "SYSTEMROOT"]
+    names += ["PYTHONTZPATH", "TZDIR"]
     folders = (part for name in names for part in os.environ.get(name, "").split(os.pathsep))
     return [Path(folder).resolve() for folder in folders if folder]

@@ -24,6 +24,7 @@ READ = "probation.read"
 DATABASE = "probation.database"
 CONNECT = "probation.connect"
 PROCESS = "probation.process"
+THREAD = "probation.thread"
 
 Listener = Callable[..., None]  # takes the calling frame, then the arguments of the call
 
@@ -35,7 +36,7 @@ _REMOTE = re.compile(r"(?!file:)(\w{2,}://)(?:[^/@]*@)?([^/?]*)")
 def _source(_frame: FrameType, source: object = None, *_: object) -> None:
     """A path, a pattern, an address, or a list of them."""
     for item in source if isinstance(source, list | tuple) else [source]:
-        if isinstance(item, str | os.PathLike):
+        if isinstance(item, str | bytes | os.PathLike):
             name = os.fsdecode(item).removeprefix("file://")
             if remote := _REMOTE.match(name):
                 sys.audit(CONNECT, "".join(remote.groups()))
@@ -79,6 +80,10 @@ def _database(_frame: FrameType, database: object = "", *_: object) -> None:
     sys.audit(DATABASE, database)
 
 
+def _thread(_frame: FrameType, thread: object, *_: object) -> None:
+    sys.audit(THREAD, thread)
+
+
 def _announce(event: str, *facts: str) -> Listener:
     return lambda *_: sys.audit(event, *facts)
 
@@ -118,6 +123,9 @@ _TAPS: dict[str, dict[str, Listener]] = {
     "MySQLdb.connections": {"Connection.__init__": _announce(CONNECT, "a database (MySQLdb)")},
     "curl_cffi.curl": {"Curl.perform": _announce(CONNECT, "a web server (curl_cffi)")},
     "multiprocessing.process": {"BaseProcess.start": _announce(PROCESS)},
+    # Not every build of Python raises an event of its own for a new thread.
+    "threading": {"Thread.start": _thread},
+    "_thread": {"start_new_thread": _thread},
 }
 
 

@@ -41,6 +41,7 @@ MAX_FIELDS = 8  # values that may go with each symbol
 MAX_SCALAR = 128  # characters or bits: room for a path, a hash or a seed
 MIN_DATES = 3  # keys that make a dict a table by another name
 MAX_DEPTH = 100
+MAX_SCANNED = 100_000  # items whose first fields are searched for a time
 MAX_ALIKE = 3  # findings of one kind that are named within one container
 
 _SEQUENCES = (list, tuple, set, frozenset, deque)
@@ -154,9 +155,9 @@ class _Search:
         code = function.__code__
         own = is_user_file(code.co_filename)
         prefix = f"{function.__name__}: " if own and ": " in name else f"{name}: "
-        for variable, cell in zip(code.co_freevars, function.__closure__ or (), strict=True):
-            with contextlib.suppress(ValueError):  # not yet assigned
-                self.visit(f"{prefix}closure variable {variable}", cell.cell_contents)
+        enclosed = _enclosed(function)
+        for variable, value in enclosed.items():
+            self.visit(f"{prefix}closure variable {variable}", value)
         for attribute, value in vars(function).items():
             self.visit(name if attribute == "__wrapped__" else f"{name}.{attribute}", value)
         if not own:
@@ -176,7 +177,7 @@ class _Search:
         for module in modules:
             self.visit(name, module)
         if mentioned & {"getattr", "vars", "__dict__"}:  # any attribute could be meant
-            for module in (*modules, *reached.values()):
+            for module in (*modules, *reached.values(), *enclosed.values()):
                 if _is(module, ModuleType) and is_user_module(module):
                     self._mentioned |= {key for key in vars(module) if key[:2] != "__"}
         self._literals(f"{prefix}literal", code, function.__doc__)
@@ -276,6 +277,7 @@ class _Search:
             data = thing._run.data if _is(thing, Engine) else data
             return self._report_sized(name, "table", thing, len(data.index), _latest(data.index))
         if _is(thing, pd.DataFrame, pd.Series):
+            self._seen[id(thing.index)] = thing.index  # it is no finding of its own
             return self._table(name, thing, pd.DataFrame(thing))
         if lineage & _TABLES:
             if len(thing) > MAX_LABELS:
@@ -339,7 +341,9 @@ class _Search:
         self, name: str, thing: object, keys: Any, items: list[Any], kind: str = "container"
     ) -> float:
         size = len(items)
-        heads = list(map(_head, items if keys is None else keys)) if size <= 10**5 else keys or []
+        heads = (
+            list(map(_head, items if keys is None else keys)) if size <= MAX_SCANNED else keys or []
+        )
         last = _latest(heads)
         if last and keys and size >= MIN_DATES:
             return self._report_sized(name, kind, thing, size, last)
@@ -354,7 +358,8 @@ class _Search:
             if labelled:
                 values += self._labelled(path, item)
             else:
-                values += max(self.visit(path, item), _is_scalar(item) or _is_record(item))
+                inside = self.visit(path, item)
+                values += max(inside, 1) if inside or _is_record(item) else 0
             if keys and not _is_label(keys[at]) and not _is(keys[at], *_NUMBERS):
                 values += self.visit(f"a key of {name}", keys[at])
         self.found[start:] = _first_few(self.found[start:])
@@ -421,9 +426,9 @@ def _is_namespace(part: dict[Any, Any], attributes: dict[str, Any]) -> bool:
 
 
 def _is_open_for_reading(thing: Any) -> bool:
-    is_file = type(thing) in (io.TextIOWrapper, io.BufferedReader, io.BufferedRandom, io.FileIO)
+    is_file = type(thing) in (io.TextIOWrapper, io.BufferedReader, io.FileIO)
     try:
-        return is_file and thing.readable() and thing.fileno() > 2 and "r" in thing.mode[:1]
+        return is_file and thing.readable() and not thing.writable() and thing.fileno() > 2
     except (AttributeError, ValueError):  # closed, or not a file on disk
         return False
 
@@ -449,6 +454,14 @@ def _is_fitted(thing: object, lineage: frozenset[str]) -> bool:
 
 
 # What code mentions
+
+
+def _enclosed(function: FunctionType) -> dict[str, Any]:
+    values = {}
+    for name, cell in zip(function.__code__.co_freevars, function.__closure__ or (), strict=True):
+        with contextlib.suppress(ValueError):  # not yet assigned
+            values[name] = cell.cell_contents
+    return values
 
 
 def _mentions(code: CodeType) -> set[str]:
