@@ -133,6 +133,7 @@ HONEST = {
     "hash and seed": lambda: ("9f" * 32, 2**127 + 1, "-" * 400),
     "empty": lambda: ({}, [], pd.DataFrame(), AHEAD.head(0), functools.cache(len), b""),
     "buffers": lambda: (np.zeros(5000), np.full((900, 4), np.nan), [0.0] * 5000, [None] * 5000),
+    "blank records": lambda: (np.zeros(900, [("close", "f8")]), np.zeros(900, complex)),
     "blank table": lambda: pd.DataFrame(np.nan, DAYS, ["a"]),
     "formulas": lambda: (np.arange(5000), np.linspace(0, 1, 999), np.eye(40), range(10**6)),
     "unfitted": lambda: (make_pipeline(StandardScaler(), Ridge()), RandomForestClassifier()),

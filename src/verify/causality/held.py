@@ -549,6 +549,8 @@ def _is_plain(items: Sequence[Any]) -> bool:
 def _is_formula(values: Any) -> bool:
     """One value throughout, even steps, an identity matrix, or the shape of a filter kernel."""
     flat = values.reshape(-1)
+    if flat.dtype.kind in "cV" and not flat.dtype.hasobject:  # complex numbers, or records
+        return not any(flat.tobytes())
     if flat.dtype.kind not in "biuf" or flat.size < 3:
         is_blank = flat.dtype.kind in "OM" and pd.isna(flat[:1]).all() and pd.isna(flat).all()
         return bool(flat.size == 0 or is_blank)
