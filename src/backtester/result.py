@@ -117,8 +117,8 @@ class Result(Performance):
 
     @property
     def assumptions(self) -> list[str]:
-        """What the engine decided or ran into, that the figures do not show."""
-        notes = []
+        """What the reader and the engine decided or ran into, that the figures do not show."""
+        notes = list(self.inputs.data.notes)
         if self.settings.shorting and not self.inputs.settings.shorting:
             notes.append(
                 "The signal has negative weights, so shorting is on at a borrow fee of "

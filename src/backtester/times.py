@@ -1,5 +1,6 @@
 """Times as the engine keeps them (integer nanoseconds) and as people write them."""
 
+import re
 from datetime import date, tzinfo
 from typing import TypeAlias
 
@@ -16,7 +17,8 @@ DAY = 86_400 * 10**9
 
 
 def to_timestamp(value: object, name: str) -> pd.Timestamp:
-    if isinstance(value, date | str | np.datetime64):
+    could_be_day_first = isinstance(value, str) and re.match(r"\s*\d\d?[-/.]\d", value)
+    if isinstance(value, date | str | np.datetime64) and not could_be_day_first:
         try:
             stamp = pd.Timestamp(value)
         except ValueError:

@@ -173,3 +173,15 @@ def test_a_delisted_symbol_takes_no_order_and_its_weight_stays_in_cash():
         engine(GONE, {7: [buy(1)]}).run()
     result = engine(GONE, {7: [target(AAA=0.5, BBB=0.5)]}).run()
     assert (result.portfolio.cash, states(result)) == (D(5000), ["filled"])
+
+
+@pytest.mark.parametrize(("header", "ratio"), [("split", "1:1500"), ("Stock Splits", 1 / 1500)])
+def test_a_tables_split_is_read_whatever_its_size_or_header(header, ratio):
+    table = pd.DataFrame({"date": [day(2)], "ticker": "AAA", "Dividends": 0.0, header: ratio})
+    result = engine(market(AAA=[1, 1, 1500]), {0: [buy(3000)]}, actions=table).run()
+    assert (result.portfolio.positions, result.portfolio.equity) == ({"AAA": 2}, 10_000)
+
+
+def test_an_actions_date_is_never_guessed():
+    with pytest.raises(ValueError, match="2024-01-31"):
+        Dividend("01/03/2024", "AAA", 1)

@@ -107,7 +107,7 @@ def test_the_random_runs_reach_every_state_and_every_rule(runs):
 def test_no_fill_that_adds_risk_passes_a_limit(runs):
     for bars, result in runs:
         limits, held = result.settings.limits, defaultdict(F)
-        burst, placed = defaultdict(F), defaultdict(set)
+        burst, placed, traded_at = defaultdict(F), defaultdict(set), {}
         trips = [
             b.timestamp for b in result.breaches if b.rule in ("max_daily_loss", "max_drawdown")
         ]
@@ -115,11 +115,14 @@ def test_no_fill_that_adds_risk_passes_a_limit(runs):
         for entry, following in zip(entries, [*entries[1:], None], strict=False):
             symbol = entry.fill.symbol if isinstance(entry, Trade) else entry.symbol
             before, after = held[symbol], F(entry.position_after)
-            if isinstance(entry, Trade) and (abs(after) > abs(before) or after * before < 0):
+            if isinstance(entry, Trade):
                 fill, t = entry.fill, (entry.fill.timestamp - day(0)).days
                 sign = 1 if fill.side == "buy" else -1
-                price = {s: price_at_open(bars[s], t) for s in SYMBOLS}
-                price[symbol] = F(fill.fill_price) - sign * F(fill.slippage) / F(fill.quantity)
+                traded_at[t, symbol] = F(fill.fill_price) - sign * F(fill.slippage) / F(
+                    fill.quantity
+                )
+            if isinstance(entry, Trade) and (abs(after) > abs(before) or after * before < 0):
+                price = {s: traded_at.get((t, s)) or price_at_open(bars[s], t) for s in SYMBOLS}
                 values = {s: {**held, symbol: after}.get(s, 0) * price[s] for s in SYMBOLS}
                 # Limits use equity before the order's own costs, which are under 1% of it.
                 equity = (F(entry.cash_after) + sum(values.values())) * F(101, 100)

@@ -252,6 +252,28 @@ def test_impact_grows_with_the_root_of_the_share_of_volume(order, price):
     assert fills(run)[0][3] == D(price)
 
 
-def test_impact_cannot_be_priced_without_volume():
-    with pytest.raises(CostModelError, match="volume_cap="):
-        engine(market(AAA=[10, 10], volume=0), {0: [buy(1)]}, slippage=SquareRootSlippage(9)).run()
+def test_impact_needs_volumes_and_is_paid_in_full_on_a_bar_with_no_trade():
+    data, slippage = market(AAA=[10, 10], volume=0), SquareRootSlippage(100)
+    assert fills(engine(data, {0: [buy(4)]}, slippage=slippage).run())[0][3] == D("10.1")
+    with pytest.raises(CostModelError, match="no volume"):
+        engine(data.drop(columns="volume"), {0: [buy(1)]}, slippage=slippage).run()
+
+
+@pytest.mark.parametrize(
+    ("plan", "bar", "prices"),
+    [
+        (
+            {0: [buy(10)], 1: [sell(10, limit=110), sell(10, limit=105)]},
+            (100, 112, 100, 111),
+            [100, 105],
+        ),
+        ({0: [buy(10, stop_loss=95)], 1: [sell(10, stop=98)]}, (100, 100, 90, 91), [100, 98]),
+        ({1: [sell(10, stop=92), buy(10, limit=95)]}, (100, 100, 90, 99), [95, 92]),
+        ({1: [sell(10, stop=97), buy(10, stop=102)]}, (100, 103, 96, 99), [102, 97]),
+        ({1: [buy(10, limit=95), sell(10, limit=105)]}, (100, 106, 94, 94), [95]),
+        ({1: [buy(10, limit=95), sell(10, limit=105)]}, (100, 107, 94, 106), [95, 105]),
+    ],
+)
+def test_within_a_bar_orders_fill_as_the_worse_path_reaches_them(plan, bar, prices):
+    result = engine(market(AAA=[100, 100, bar]), plan, on_reject="record").run()
+    assert [fill[3] for fill in fills(result)] == prices

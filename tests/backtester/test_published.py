@@ -47,7 +47,7 @@ NEWS = pd.DataFrame({"at": ["2024-01-02 11:00", "2024-01-02 11:30", "2024-01-02"
 
 @pytest.mark.parametrize(
     ("stamps", "expected"),
-    [("close", [[], [1], [1, 2], [1, 2, 3]]), ("open", [[1], [1, 2], [1, 2], [1, 2, 3]])],
+    [("close", [[], [1], [1, 2], [3, 1, 2]]), ("open", [[1], [1, 2], [1, 2], [3, 1, 2]])],
 )
 def test_a_timed_row_appears_on_the_first_bar_that_closes_at_or_after_it(stamps, expected):
     assert seen(MarketData(HOURLY, stamps=stamps), (NEWS, "at"), "id") == expected
@@ -89,3 +89,8 @@ def test_a_table_whose_times_are_unclear_is_refused(table, complaint):
 def test_an_unknown_table_is_named():
     with pytest.raises(UsageError, match="no table 't'"):
         observed(DAILY, lambda event, data: data.table("t"))
+
+
+def test_a_row_that_appears_late_does_not_undo_its_own_revision():
+    table = Published(NEWS.assign(fact="same"), "at", key="fact")
+    assert seen(MarketData(HOURLY, stamps="close"), table, "id") == [[], [1], [2], [2]]

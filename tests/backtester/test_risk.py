@@ -138,7 +138,7 @@ CRASH = market(AAA=[100, 100, (100, 70), (60, 200), 200, 200], BBB=[100, 100, 10
 def test_a_trip_cancels_open_orders_and_then_only_what_reduces_risk_passes():
     plan = {
         0: [buy(50, stop_loss=1), buy(1, "BBB", limit=50)],
-        2: [buy(1), sell(10), sell(41), target(AAA=0.01, BBB=0.01)],
+        2: [buy(1), sell(10), sell(41), target(AAA=0.01, BBB=0.1)],
         4: [buy(1)],  # equity has recovered, but the switch stays on
     }
     result = limited(CRASH, plan, max_drawdown=0.1)
@@ -184,3 +184,44 @@ def test_the_baseline_is_not_limited():
 def test_a_limit_that_cannot_be_meant_is_refused(limit):
     with pytest.raises(UsageError, match=next(iter(limit))):
         RiskLimits(**limit)
+
+
+def test_resting_orders_in_other_symbols_count_at_their_own_prices():
+    data = market(AAA=[100, (100, 150)], BBB=[100, (100, 150)])
+    stops = {0: [buy(18, stop=150), buy(18, "BBB", stop=150)]}  # 2 x 2,700
+    assert states(limited(data, stops, max_gross_exposure=0.5)) == ["filled", "denied"]
+    bids = {0: [buy(27, limit=90), buy(27, "BBB", limit=90)]}  # 2 x 2,430
+    assert limited(data, bids, max_gross_exposure=0.5).breaches == ()
+
+
+def test_a_rotation_waits_for_a_halted_sale_rather_than_pass_the_gross_limit():
+    data = market(AAA=[100, 100, None, 100], BBB=[100] * 4)
+    result = limited(data, {0: [target(AAA=0.5)], 1: [target(BBB=0.5)]}, max_gross_exposure=0.5)
+    assert [fill[:3] for fill in fills(result)[1:]] == [(3, "AAA", -50), (3, "BBB", 50)]
+
+
+LONG_ONLY = {"shorting": None, "on_reject": "raise"}
+
+
+def test_without_shorting_no_sale_is_ever_denied():
+    plan = {0: [buy(10), sell(10, stop=90), sell(10, limit=110)]}
+    result = limited(FLAT, plan, LONG_ONLY, max_orders_per_day=1, max_order_value=1500)
+    assert states(result) == ["filled", "unfilled", "unfilled"]
+
+
+def test_a_stop_left_over_after_a_trip_is_cancelled_not_an_error():
+    data = market(AAA=[100, 100, 75, (75, 60)])
+    plan = {0: [buy(50)], 1: [sell(50, stop=70)], 2: [target()]}
+    assert states(limited(data, plan, LONG_ONLY, max_drawdown=0.1))[1] == "cancelled"
+
+
+def test_a_pending_liquidation_leaves_a_stop_working():
+    plan = {0: [buy(100)], 1: [sell(100, stop=95)]}
+    data = market(AAA=[100, 100, (90, 60), 60])
+    assert limited(data, plan, max_daily_loss=0.05, liquidate=True).portfolio.equity == 9000
+
+
+def test_after_a_trip_a_signal_can_still_exit_but_not_enter():
+    data = market(AAA=[100, 100, 80, 80, 80, 80]).drop(columns="symbol")
+    result = limited(data, lambda df: [1, 1, 1, 0, 1, 1], LONG_ONLY, max_drawdown=0.1)
+    assert [fill[::2] for fill in fills(result)] == [(1, 100), (4, -100)]

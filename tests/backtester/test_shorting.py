@@ -41,3 +41,10 @@ def test_a_cover_is_always_booked_and_equity_at_zero_or_below_is_ruin():
     assert result.ruined
     assert "Ruin" in result.notes[0]
     assert (result.metrics.cagr, result.metrics.max_drawdown) == (-1, 1.5)
+
+
+def test_a_flip_cannot_open_a_short_past_the_gross_limit():
+    data = market(AAA=[100, 100, 150], BBB=[100] * 3)
+    plan = {0: [buy(50, "BBB"), sell(50)], 1: [sell(100, "BBB")]}
+    with pytest.raises(RiskLimitError, match=r"12,500.*7,500"):
+        engine(data, plan, shorting=Shorting(0, 1)).run()

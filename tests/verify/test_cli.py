@@ -1,5 +1,6 @@
 import json
 import re
+from decimal import Decimal
 
 import pytest
 from arch.data import nasdaq
@@ -67,7 +68,8 @@ def test_a_shifted_signal_on_real_bars_is_rejected(real_bars, tmp_path):
 def on_file(tmp_path):
     def run(code, *flags, command="verify", name=""):
         (tmp_path / "s.py").write_text(code)
-        return probation(command, f"{tmp_path / 's.py'}{name}", "--data", TWO_SYMBOLS, *flags)
+        common = "--data", TWO_SYMBOLS, "--timeout", 0
+        return probation(command, f"{tmp_path / 's.py'}{name}", *common, *flags)
 
     return run
 
@@ -120,3 +122,29 @@ def test_a_crash_is_a_finding_and_its_text_stays_text(on_file, command):
     assert outcome.exit_code == 1
     assert "[/red]" in outcome.output
     assert "\x1b" not in outcome.output
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
+@pytest.mark.parametrize("separator", [",", ";", "\t"])
+def test_actions_and_limits_come_from_files(on_file, tmp_path, encoding, separator):
+    table = "My actions\r\n\r\nDate,Symbol,Dividend,Split\r\n2024-01-10, AAA ,0.25,0\r\n,,,\r\n"
+    (tmp_path / "a.csv").write_bytes(table.replace(",", separator).encode(encoding))
+    (tmp_path / "l.toml").write_bytes('allowed_symbols = ["AAA"]\r\n'.encode(encoding))
+    code = (
+        "from backtester import OrderEvent\nclass S:\n  def on_market_event(self, e, d):\n"
+        "    return [OrderEvent(e.timestamp, s, 'buy', 100) for s in e.symbols * (not e.previous)]"
+    )
+
+    def final_equity(*flags):
+        limits = "--limits", tmp_path / "l.toml", "--on-reject", "record"
+        printed = json.loads(on_file(code, *COSTS, "--json", *limits, *flags, command="run").stdout)
+        assert printed["metrics"]["trade_count"] == 1
+        return Decimal(printed["final_equity"])
+
+    assert final_equity("--actions", tmp_path / "a.csv") - final_equity() == 25
+
+
+def test_a_misspelt_limit_is_refused(on_file, tmp_path):
+    (tmp_path / "l.toml").write_text("max_drawdwn = 0.2")
+    outcome = on_file(FLAT, *COSTS, "--limits", tmp_path / "l.toml")
+    assert (outcome.exit_code, "max_drawdwn" in outcome.stderr) == (2, True)

@@ -1,6 +1,8 @@
 """Splits, dividends and delistings, for prices that are raw."""
 
 import math
+import re
+from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from decimal import Decimal
@@ -17,6 +19,14 @@ from backtester.times import TimeLike, in_zone, nanos_of, spell_time, to_timesta
 
 # A smaller split cannot be told from an ordinary overnight gap.
 VISIBLE_SPLIT = math.log(1.2)
+# Vendors write 0 for no dividend, and 0 or 1 for no split.
+NO_ACTION = {"split": r"[01](\.0*)?", "dividend": r"0(\.0*)?"}
+SYNONYMS = {
+    **dict.fromkeys(("splits", "stock splits", "stock_splits"), "split"),
+    **dict.fromkeys(("timestamp", "ex-date", "ex_date"), "date"),
+    "dividends": "dividend",
+    "ticker": "symbol",
+}
 
 
 def _day(value: TimeLike) -> pd.Timestamp:
@@ -34,7 +44,7 @@ class Split:
 
     def __init__(self, date: TimeLike, symbol: str, new: int, old: int = 1) -> None:
         ratio = {"new": to_count(new, "new", least=1), "old": to_count(old, "old", least=1)}
-        self.__dict__.update(date=_day(date), symbol=symbol, **ratio)
+        self.__dict__.update(date=_day(date), symbol=str(symbol), **ratio)
 
 
 @dataclass(frozen=True, init=False)
@@ -47,7 +57,7 @@ class Dividend:
 
     def __init__(self, date: TimeLike, symbol: str, amount: Number) -> None:
         paid = positive(to_number(amount, "amount"), "amount")
-        self.__dict__.update(date=_day(date), symbol=symbol, amount=paid)
+        self.__dict__.update(date=_day(date), symbol=str(symbol), amount=paid)
 
 
 @dataclass(frozen=True, init=False)
@@ -60,7 +70,7 @@ class Delisting:
 
     def __init__(self, date: TimeLike, symbol: str, price: Number | None = None) -> None:
         paid = None if price is None else not_negative(to_number(price, "price"), "price")
-        self.__dict__.update(date=_day(date), symbol=symbol, price=paid)
+        self.__dict__.update(date=_day(date), symbol=str(symbol), price=paid)
 
 
 Action: TypeAlias = Split | Dividend | Delisting
@@ -89,9 +99,12 @@ class Actions:
         self.all: list[Action] = sorted(
             checked, key=lambda a: (a.date, KINDS.index(type(a)), a.symbol)
         )
-        if len(set(self.all)) < len(self.all):
-            twice = next(action for action in self.all if self.all.count(action) > 1)
-            raise DataError(f"{_name(twice)} is listed twice. Keep one, or add the amounts.")
+        counts: Counter[object] = Counter(
+            a.symbol if isinstance(a, Delisting) else a for a in self.all
+        )
+        for action in self.all:
+            if counts[action] > 1 or (isinstance(action, Delisting) and counts[action.symbol] > 1):
+                raise DataError(f"{_name(action)} is listed twice. Keep one, or add the amounts.")
 
     def require_applicable(self, data: MarketData) -> None:
         included = data.sheet.provenance.includes if self.all else ()
@@ -129,7 +142,8 @@ def _require_visible(split: Split, data: MarketData) -> None:
 
 
 def _from_frame(frame: pd.DataFrame) -> Iterator[Action]:
-    table = frame.reset_index().rename(columns=lambda name: str(name).lower())
+    table = frame.reset_index(allow_duplicates=True).rename(columns=_role)
+    table = table.loc[:, ~table.columns.duplicated(keep="last")]
     kinds: dict[str, Callable[..., Action]] = {
         "split": _split,
         "dividend": Dividend,
@@ -140,17 +154,26 @@ def _from_frame(frame: pd.DataFrame) -> Iterator[Action]:
             "A table of actions needs the columns date and symbol, and at least one of split, "
             f"dividend and delisting. It has {list(frame.columns)}."
         )
+    if strangers := [
+        name for name in table if re.search("split|divid", str(name)) and name not in kinds
+    ]:
+        raise DataError(f"Rename the column {strangers[0]!r} to split or dividend, or drop it.")
     for kind in kinds.keys() & set(table):
         for day, symbol, value in table[["date", "symbol", kind]].dropna(subset=kind).to_numpy():
-            # Vendors write 0 for no dividend, and 0 or 1 for no split.
-            if value not in {"split": (0, 1), "dividend": (0,)}.get(kind, ()):
+            if not re.fullmatch(NO_ACTION.get(kind, "(?!)"), str(value)):
                 yield kinds[kind](day, str(symbol), value)
+
+
+def _role(header: object) -> str:
+    name = str(header).strip().lower()
+    return SYNONYMS.get(name, name)
 
 
 def _split(date: TimeLike, symbol: str, value: object) -> Split:
     try:
         new, _, old = str(value).replace("/", ":").partition(":")
-        ratio = (Fraction(new) / Fraction(old or 1)).limit_denominator(1000)
+        # 0.333333 stands for a third; a ratio with two terms is exact as it is.
+        ratio = Fraction(new) / Fraction(old) if old else Fraction(new).limit_denominator(10_000)
     except (ValueError, ZeroDivisionError):
         raise UsageError(f'A split is a ratio such as 2, 0.1 or "3:2", not {value!r}.') from None
     return Split(date, symbol, ratio.numerator, ratio.denominator)

@@ -25,11 +25,15 @@ class Published:
             raise UsageTypeError(f"A published table is a DataFrame, not a {type(frame).__name__}.")
         named = [name for name in frame.index.names if name is not None and name not in frame]
         self.frame = (frame.reset_index(named) if named else frame).reset_index(drop=True).copy()
-        self.at, self.key = at, [key] if isinstance(key, str) else list(key)
+        self.at, self.key = at, [key] if isinstance(key, str) else list(key or ())
         for column in (at, *self.key):
-            if column not in self.frame:
+            if column not in list(self.frame):
                 raise DataError(f"The table has no column {column!r}, only {list(self.frame)}.")
-        self.wall_times, self.instants = _read_times(self.frame[at])
+        try:
+            self.wall_times, self.instants = _read_times(self.frame[at])
+            self.wall_times = self.wall_times.as_unit("ns")
+        except (pd.errors.OutOfBoundsDatetime, OverflowError) as error:
+            raise DataError(f"{at!r} has a time out of range ({error}). Drop that row.") from None
 
 
 def as_tables(tables: Mapping[str, Any] | None) -> dict[str, Published]:
@@ -85,18 +89,20 @@ class Releases:
     def __init__(self, name: str, table: Published, data: MarketData) -> None:
         ticks = _first_ticks(name, table, data)
         times = table.wall_times if table.instants is None else table.instants
-        order = np.lexsort((to_nanos(times), ticks))
-        self._frame, self._ticks = table.frame.iloc[order], ticks[order]
-        # For each row, the position of the revision that replaces it.
-        self._replaced_at = np.full(len(order), len(order))
+        order = np.argsort(to_nanos(times), kind="stable")
+        self._frame, self._from = table.frame.iloc[order], ticks[order]
+        self._until = np.full(len(order), np.inf)  # the bar on which a revision replaces it
         if table.key:
-            facts = self._frame.groupby(table.key, dropna=False, observed=True).ngroup().to_numpy()
-            following = pd.Series(np.arange(len(order))).groupby(facts).shift(-1)
-            self._replaced_at = following.fillna(len(order)).to_numpy(dtype=int)
+            facts = (
+                self._frame.groupby(table.key, dropna=False, observed=True)
+                .ngroup()
+                .to_numpy()[::-1]
+            )
+            soonest = pd.Series(self._from[::-1]).groupby(facts).cummin()
+            self._until = soonest.groupby(facts).shift().fillna(np.inf).to_numpy()[::-1]
 
     def as_of(self, tick: int) -> pd.DataFrame:
-        public = self._ticks.searchsorted(tick, "right")
-        rows = np.flatnonzero(self._replaced_at[:public] >= public)
+        rows = np.flatnonzero((self._from <= tick) & (tick < self._until))
         frame = self._frame.take(rows).reset_index(drop=True).copy()
         for column in frame.select_dtypes("category"):  # categories would list later values
             frame[column] = frame[column].cat.remove_unused_categories()

@@ -33,7 +33,8 @@ class Books:
     ) -> Holdings:
         long, short = exposure(self.portfolio.held, price)
         equity = self.portfolio.cash + long - short
-        return Holdings(equity, self.portfolio.held, price, pending, just_filled)
+        can_short = self.settings.shorting is not None
+        return Holdings(equity, self.portfolio.held, price, pending, just_filled, can_short)
 
     def refuse(self, order: Order, error: OrderError) -> None:
         state = OrderState.REJECTED

@@ -1,6 +1,6 @@
 """The second half of the order path: price, risk limits again, funding, fill."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from decimal import Decimal
 
 from backtester.errors import OrderError
@@ -11,7 +11,7 @@ from backtester.execution.costs import borrow_fee
 from backtester.execution.fills import Bar, rest_of_bar, touch
 from backtester.execution.funding import exposure, require_funded
 from backtester.execution.orders import Order, OrderState, ShareOrder, TargetOrder
-from backtester.execution.sizing import Leg, Sizer
+from backtester.execution.sizing import UNLIMITED, Leg, Sizer
 from backtester.money import EXACT, spell
 from backtester.risk.rules import Intent
 
@@ -22,17 +22,20 @@ class Broker:
         self._clock, self._portfolio = books.tape.clock, books.portfolio
         self._daily = self._clock.data.is_daily
         self._filled: list[Intent] = []  # on this bar
+        self._last_price: dict[str, Decimal] = {}  # of this bar's fills, before slippage
         self._sizer = Sizer(
             self._tape.open,
             lambda leg: self._tape.quote(leg, self._tape.open(leg.symbol)).cost,
             books.settings.lot,
             books.settings.shorting,
             self._tape.capacity,
+            books.guard.limits.max_gross_exposure or UNLIMITED,
         )
 
     def match(self) -> Iterator[FillEvent]:
         """This bar's fills. The caller books each before it asks for the next."""
         self._filled.clear()
+        self._last_price.clear()
         for order in sorted(self._orders.open.values(), key=_only_closes):
             if isinstance(order, TargetOrder):
                 yield from self._rebalance(order)
@@ -43,10 +46,12 @@ class Broker:
                     yield from self._work(working, at_open)
         if not self._orders.open:
             return
-        resting = [order for order in self._orders.share_orders() if order.resting]
-        for order in sorted(resting, key=_worst_first):
-            if self._clock.has_bar(order.symbol):
-                yield from self._work(order, self._tape.bar(order.symbol))
+        resting = [
+            o for o in self._orders.share_orders() if o.resting and self._clock.has_bar(o.symbol)
+        ]
+        held = self._portfolio.held
+        for order in self._in_order_reached(resting):
+            yield from self._work(order, self._open_to(order, held))
         for order in self._orders.share_orders() if self._daily else ():
             if order.session is not None:
                 self._expire(order)
@@ -57,6 +62,29 @@ class Broker:
         if shorts and (shorting := self._books.settings.shorting):
             value = exposure(shorts, self._tape.close).short
             self._portfolio.pay_borrow(borrow_fee(value, shorting.borrow_bps, nanos))
+
+    def _in_order_reached(self, resting: list[ShareOrder]) -> list[ShareOrder]:
+        """The price is taken to move against the position first, and meets the nearest first."""
+        breakouts = {
+            order.symbol for order in resting if order.side is Side.BUY and not order.lies_below
+        }
+
+        def rank(order: ShareOrder) -> tuple[bool, Decimal]:
+            position = self._portfolio.position(order.symbol)
+            falls_first = position > 0 or (position == 0 and order.symbol not in breakouts)
+            distance = EXACT.subtract(order.level, self._tape.open(order.symbol)).copy_abs()
+            return order.lies_below != falls_first, distance
+
+        return sorted(resting, key=rank)
+
+    def _open_to(self, order: ShareOrder, held_at_open: Mapping[str, Decimal]) -> Bar:
+        """A sale of shares that a limit bought on this bar cannot count on the bar's high."""
+        bar, entry = self._tape.bar(order.symbol), self._last_price.get(order.symbol)
+        needs_them = order.remaining > held_at_open.get(order.symbol, 0)
+        sells = order.side is Side.SELL and self._books.settings.shorting is None
+        if sells and needs_them and entry is not None and entry < bar.open:
+            return rest_of_bar(Side.BUY, entry, True, bar)
+        return bar
 
     def _in_session(self, order: ShareOrder) -> bool:
         """A day order works on the day of its symbol's next bar."""
@@ -133,7 +161,7 @@ class Broker:
             FillEvent(now, *leg, *self._tape.quote(leg, price, limit), order.id)
             for leg, price in legs.items()
         ]
-        prices = {leg.symbol: price for leg, price in legs.items()}
+        prices = self._last_price | {leg.symbol: price for leg, price in legs.items()}
 
         def price(symbol: str) -> Decimal:
             return prices.get(symbol) or self._tape.open(symbol)
@@ -145,8 +173,12 @@ class Broker:
             if fills:
                 require_funded(order.event, fills, self._portfolio, price, books.settings.shorting)
         except OrderError as error:
-            books.refuse(order, error)
+            if books.guard.state.tripped:  # it was accepted as an exit, but no longer is one
+                self._orders.move(order, OrderState.CANCELLED, "the kill switch is on")
+            else:
+                books.refuse(order, error)
             return None
+        self._last_price = prices
         for fill in fills:
             self._tape.consume(fill.symbol, fill.quantity)
         self._filled += intents if books.guard.active else ()
@@ -160,9 +192,3 @@ def _intent(fill: FillEvent, price: Decimal) -> Intent:
 def _only_closes(order: Order) -> bool:
     """These go last at the open, so that the strategy's own sale finds its shares still there."""
     return order.forced or (isinstance(order, ShareOrder) and order.parent is not None)
-
-
-def _worst_first(order: ShareOrder) -> tuple[bool, bool]:
-    """Stops before limits, and buys before the sales that might have paid for them."""
-    is_limit = order.stop is None or order.triggered
-    return is_limit, is_limit and order.side is Side.SELL

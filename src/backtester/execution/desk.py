@@ -58,14 +58,14 @@ class Desk:
                 self._orders.add(TargetOrder(TargetEvent(now, {}), forced=True))
 
     def _withdraw_if_tripped(self, price: Callable[[str], Decimal]) -> None:
-        """Orders that reduce risk stay, unless a liquidation is about to do their work."""
+        """Orders that reduce risk stay."""
         guard = self._books.guard
         if not guard.state.tripped or self._withdrawn:
             return
         self._withdrawn, kept = True, list[Intent]()
         for order, intents in list(self._intents(price)):
             holdings = self._books.holdings(price, kept)
-            if guard.limits.liquidate or not all(reduces_risk(i, holdings) for i in intents):
+            if not all(reduces_risk(i, holdings) for i in intents):
                 self._orders.move(order, OrderState.CANCELLED, "the kill switch tripped")
             else:
                 kept += intents

@@ -55,7 +55,7 @@ def require_funded(
     elif not bought and spent > max(portfolio.cash, ZERO):  # a fee above a sale's proceeds
         raise InsufficientCashError(str(order), when, spent, portfolio.cash)
 
-    if shorting and any(abs(after[s]) > abs(portfolio.position(s)) for s in after):
+    if shorting and any(fill.side.signed(after[fill.symbol]) > 0 for fill in fills):
         limit = shorting.gross_limit * (portfolio.cash - spent + long - short)
         if long + short > limit:
             raise RiskLimitError.past("gross_limit", long + short, limit)

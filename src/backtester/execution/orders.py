@@ -77,6 +77,17 @@ class ShareOrder(Order):
     def resting(self) -> bool:
         return self.limit is not None or (self.stop is not None and not self.triggered)
 
+    @property
+    def level(self) -> Decimal:
+        """The price that a resting order waits for."""
+        return (None if self.triggered else self.stop) or self.limit or ZERO
+
+    @property
+    def lies_below(self) -> bool:
+        """The price must fall to reach it."""
+        waits_for_stop = self.stop is not None and not self.triggered
+        return waits_for_stop == (self.side is Side.SELL)
+
     def status(self) -> OrderStatus:
         quantity = EXACT.add(self.filled, self.remaining)
         terms = self.symbol, self.side, quantity, self.filled, self.limit, self.stop

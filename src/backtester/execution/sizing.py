@@ -43,6 +43,7 @@ class Sizer:
     lot: Decimal
     shorting: Shorting | None
     capacity: Callable[[str], Decimal] = lambda symbol: UNLIMITED
+    max_gross: Decimal = UNLIMITED  # buys wait for the sales that keep the account within this
 
     @exact
     def plan(
@@ -109,7 +110,7 @@ class Sizer:
     ) -> tuple[list[Leg], frozenset[str]]:
         long, short = exposure(kept, self.price)
         limit = min(leverage, self.shorting.gross_limit) if self.shorting else ONE
-        funded = _within(increases, limit * equity - long - short)
+        funded = _within(increases, min(limit, self.max_gross) * equity - long - short)
         sells = [increase for increase in funded if increase.side is Side.SELL]
         legs = [self._size(increase, leverage) for increase in sells]
         # Longs are paid for in cash, which the costs of the shorts have drawn on.

@@ -10,6 +10,7 @@ from backtester.money import (
     BASIS_POINT,
     COST_ROUNDING,
     EXACT,
+    ONE,
     WIDE,
     Number,
     not_negative,
@@ -65,10 +66,8 @@ class SquareRootSlippage:
     def fill_price(
         self, side: Side, quantity: Decimal, price: Decimal, volume: Decimal | None
     ) -> Decimal:
-        if not volume:
-            raise UsageError(
-                "The bar has no volume. Give volumes, and pass volume_cap= so that orders "
-                "wait out the bars on which nothing traded."
-            )
-        impact = COST_ROUNDING.plus(self.impact_bps * (quantity / volume).sqrt())
+        if volume is None:
+            raise UsageError("The bar has no volume. Give volumes, or use FixedBpsSlippage.")
+        share = quantity / volume if volume else ONE  # on a bar with no trade, it is the only one
+        impact = COST_ROUNDING.plus(self.impact_bps * share.sqrt())
         return _moved_against(side, price, (self.fixed_bps + impact) * BASIS_POINT)

@@ -25,11 +25,12 @@ def sandbox_command(files: Collection[Path]) -> list[str]:
     command += ["--proc", "/proc", "--dev", "/dev", "--tmpfs", "/tmp", "--clearenv"]
     for name, value in os.environ.items():
         command += ["--setenv", name, value] if name.startswith(KEPT_VARIABLES) else []
-    command += ["--setenv", "HOME", "/tmp", "--setenv", "PYTHONHASHSEED", "0", "--chdir", "/"]
+    command += ["--setenv", "HOME", "/tmp", "--setenv", "PYTHONHASHSEED", "0"]
     for path in dict.fromkeys(map(str, (*SYSTEM, *_python(), *library_folders(), *files))):
         command += ["--ro-bind-try", path, path]
-    if Path.cwd() in {folder for file in files for folder in file.parents}:
-        command += ["--chdir", str(Path.cwd())]  # so that a declared file's relative path holds
+    # Kept where it can be, so that a declared file's relative path holds.
+    is_inside = any(Path.cwd() in file.parents for file in files)
+    command += ["--chdir", str(Path.cwd()) if is_inside else "/"]
     trial = subprocess.run([*command, sys.executable, "-c", ""], capture_output=True, text=True)
     if trial.returncode:
         raise UsageError(

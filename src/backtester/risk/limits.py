@@ -4,7 +4,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from decimal import Decimal
 
-from backtester.errors import OrderError, UsageError
+from backtester.errors import OrderError, UsageError, UsageTypeError
 from backtester.money import Number, not_negative, positive, spell, to_count, to_number
 
 
@@ -60,6 +60,10 @@ class RiskLimits:
     ) -> None:
         if max_orders_per_day is not None:
             max_orders_per_day = to_count(max_orders_per_day, "max_orders_per_day")
+        if not isinstance(kill_switch, bool) or not isinstance(liquidate, bool):
+            raise UsageTypeError("kill_switch and liquidate are True or False.")
+        if not isinstance(allowed_symbols, Iterable | None):
+            raise UsageTypeError(f"allowed_symbols is a list of symbols, not {allowed_symbols!r}.")
         symbols = [allowed_symbols] if isinstance(allowed_symbols, str) else allowed_symbols
         self.__dict__.update(
             max_position_value=_amount(max_position_value, "max_position_value"),
@@ -70,8 +74,8 @@ class RiskLimits:
             max_daily_loss=_loss(max_daily_loss, "max_daily_loss"),
             max_drawdown=_loss(max_drawdown, "max_drawdown"),
             allowed_symbols=None if symbols is None else tuple(sorted(set(map(str, symbols)))),
-            kill_switch=bool(kill_switch),
-            liquidate=bool(liquidate),
+            kill_switch=kill_switch,
+            liquidate=liquidate,
         )
 
 

@@ -28,6 +28,7 @@ class Holdings:
     price: Callable[[str], Decimal]
     pending: Sequence[Intent] = ()
     just_filled: Sequence[Intent] = ()  # in the positions already, but part of the same burst
+    can_short: bool = True
 
 
 @dataclass(frozen=True)
@@ -73,6 +74,8 @@ def loss_past_limit(
 @exact
 def reduces_risk(intent: Intent, holdings: Holdings) -> bool:
     """It moves toward flat and, with the orders ahead of it, not through flat."""
+    if intent.quantity < 0 and not holdings.can_short:
+        return True
     position = holdings.positions.get(intent.symbol, ZERO)
     ahead = [p for p in _alongside(intent, holdings.pending) if intent.resting or not p.resting]
     total = intent.quantity + sum((p.quantity for p in ahead), ZERO)
@@ -128,13 +131,18 @@ def _worst_case_values(holdings: Holdings, order: Sequence[Intent]) -> dict[str,
     for intent in (*holdings.pending, *order):
         low[intent.symbol] += 0 if intent.resting and intent.quantity > 0 else intent.quantity
         high[intent.symbol] += 0 if intent.resting and intent.quantity < 0 else intent.quantity
-    own = {intent.symbol: intent for intent in order}
+    adding = [i for i in (*holdings.pending, *order) if not reduces_risk(i, holdings)]
+    prices = {intent.symbol: intent.price for intent in adding}
     values = {}
     for symbol in low:
-        size, part = max(abs(low[symbol]), abs(high[symbol])), own.get(symbol)
-        values[symbol] = size * (part.price if part else holdings.price(symbol))
-        if part and not reduces_risk(part, holdings):
-            values[symbol] += part.slippage
+        size = (
+            max(abs(low[symbol]), abs(high[symbol]))
+            if holdings.can_short
+            else max(high[symbol], ZERO)
+        )
+        values[symbol] = size * (prices.get(symbol) or holdings.price(symbol))
+    for intent in adding:
+        values[intent.symbol] += intent.slippage
     return values
 
 

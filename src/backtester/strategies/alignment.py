@@ -106,7 +106,7 @@ def _within(labels: "pd.Index[Any]", index: "pd.Index[Any]") -> bool:
 def _rows_by_time(labels: "pd.Index[Any]", wanted: Nanos, sheet: Sheet) -> Any:
     """For each wanted time, the position of its label, or -1."""
     _require_unique(labels)
-    if isinstance(labels, pd.DatetimeIndex):
+    if isinstance(labels, pd.DatetimeIndex) and not _spelt_alike(labels, sheet.labels):
         times = _times_of(labels, sheet)
     else:
         spellings = sheet.labels if _within(labels, sheet.labels) else sheet.frame.index
@@ -121,6 +121,12 @@ def _rows_by_time(labels: "pd.Index[Any]", wanted: Nanos, sheet: Sheet) -> Any:
         )
     _require_unique(to_index(times[known], sheet.zone))
     return np.append(known, -1)[pd.Index(times[known]).get_indexer(pd.Index(wanted))]
+
+
+def _spelt_alike(labels: "pd.Index[Any]", own: "pd.Index[Any]") -> bool:
+    """The table's own labels need not be its bars' times, as when a zone made them daily."""
+    same_zone = isinstance(own, pd.DatetimeIndex) and own.tz == getattr(labels, "tz", None)
+    return same_zone and _within(labels, own)
 
 
 def _times_of(labels: pd.DatetimeIndex, sheet: Sheet) -> Nanos:

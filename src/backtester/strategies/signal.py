@@ -10,7 +10,7 @@ import numpy as np
 from backtester.data import DataHandle, MarketData
 from backtester.data.sheet import Floats
 from backtester.errors import UsageError
-from backtester.events import MarketEvent, TargetEvent
+from backtester.events import Instruction, MarketEvent, OrderEvent, Side, TargetEvent
 from backtester.execution import OrderStatus
 from backtester.money import WEIGHT_NOISE, to_count
 from backtester.risk import Shorting
@@ -66,7 +66,7 @@ class Signal:
         self._limit = float(shorting.gross_limit) if shorting else 1.0
         return replace(settings, shorting=shorting, fractional=settings.fractional is not False)
 
-    def on_market_event(self, event: MarketEvent, data: DataHandle) -> list[TargetEvent] | None:
+    def on_market_event(self, event: MarketEvent, data: DataHandle) -> list[Instruction] | None:
         self._bar += 1
         if not self._changed[self._bar] and not (self.rebalance and self._is_due(event)):
             return None
@@ -78,6 +78,14 @@ class Signal:
             # A symbol with no bar keeps its last weight only while there is something to keep.
             if (symbol := self._symbols[at]) in held or decided[at] or _awaits(symbol, pending)
         }
+        if data.account.kill_switch:
+            # A function cannot see the switch, so only its exits are passed on.
+            closing = {order.symbol for order in pending}
+            return [
+                OrderEvent(event.timestamp, s, Side.SELL if size > 0 else Side.BUY, size.copy_abs())
+                for s, size in held.items()
+                if weights.get(s, 0) * float(size) <= 0 and s not in closing
+            ]
         return [TargetEvent(event.timestamp, self._within_limit(weights))]
 
     def _is_due(self, event: MarketEvent) -> bool:

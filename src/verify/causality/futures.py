@@ -11,7 +11,7 @@ from backtester.data.sheet import PRICES, Floats, Sheet, Track
 from backtester.times import to_index
 
 SHOCK, WIDE_RANGE, VOLUME_SURGE = np.log(1.15), np.log(1.1), 20
-CALENDAR_PARTS = ("month", "day", "dayofweek", "dayofyear", "hour", "minute", "time")
+CALENDAR_PARTS = ("month", "day", "day_of_week", "day_of_year", "hour", "minute", "time")
 
 _measurements: "weakref.WeakKeyDictionary[Sheet, list[int]]" = weakref.WeakKeyDictionary()
 

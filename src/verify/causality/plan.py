@@ -33,13 +33,15 @@ def plan(sheet: Sheet, real: Output, echoes: Nanos, calls: int, seed: int) -> li
         return (int(cuts[bar]) for bar in bars if 0 <= bar < len(cuts))
 
     turns = _in_turn([spread(cuts[changed & active]), spread(cuts[changed & ~active])])
-    unusual, held = _in_turn(_unusual(sheet, cuts)), cuts[active if active.any() else slice(None)]
+    unusual, odd_runs = _unusual(sheet, cuts)
+    held = cuts[active if active.any() else slice(None)]
     anywhere = _in_turn([spread(cuts, 0.2), spread(held, 0.4), near(spread(cuts[changed], 0.6), 0)])
     families: list[tuple[int, Iterator[Edit]]] = [  # (edits a round, family)
         (2, map(Truncation, _in_turn([_ladder(cuts), near(_awakenings(real), 0, -1, 1)]))),
         (1, map(Truncation, spread(cuts))),
         (2, map(Truncation, near(turns, 0, -1))),
         (6, map(Truncation, near(unusual, 0, -1, 1))),
+        (2, _shocks(near(odd_runs, 0), seed)),
         (1, _rewrites(anywhere, seed)),
         (2, _shocks(_in_turn([spread(held, 0.1), spread(held, 0.7), spread(cuts, 0.3)]), seed)),
         (2, _echo_edits(near(echoes.tolist(), 0, 1, -1), seed)),
@@ -86,21 +88,28 @@ def _awakenings(real: Output) -> list[int]:
     return sorted(firsts)
 
 
-def _unusual(sheet: Sheet, cuts: Nanos) -> list[Iterator[int]]:
-    """For each way of standing out, the bars that do so most."""
+def _unusual(sheet: Sheet, cuts: Nanos) -> tuple[Iterator[int], Iterator[int]]:
+    """The bars that stand out most, from each way of doing so in turn.
+
+    The second has only runs of missing or stale values, in which removing the next bar changes
+    little, as it is much like the last.
+    """
     scores: dict[str, list[tuple[Nanos, Any]]] = {}
     for track in sheet.tracks.values():
         for kind, score in _track_scores(sheet, track):
             scores.setdefault(kind, []).append(
                 (track.times, np.nan_to_num(score, posinf=0, neginf=0))
             )
-    ranked = []
-    for parts in scores.values():
+    ranked = {}
+    for kind, parts in scores.items():
         times, score = (np.concatenate(part) for part in zip(*parts, strict=True))
         judged = (score > 0) & (times >= cuts[0]) if len(cuts) else np.zeros(len(times), dtype=bool)
         if judged.any():
-            ranked.append(iter(times[judged][np.argsort(-score[judged], kind="stable")]))
-    return ranked
+            ranked[kind] = times[judged][np.argsort(-score[judged], kind="stable")]
+    runs = [
+        times for kind, times in ranked.items() if kind.startswith(("missing", "zero", "stale"))
+    ]
+    return _in_turn(ranked.values()), _in_turn(runs)
 
 
 def _track_scores(sheet: Sheet, track: Track) -> Iterator[tuple[str, Any]]:

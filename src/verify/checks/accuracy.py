@@ -10,7 +10,7 @@ from backtester import Result
 from backtester.data.sheet import Floats
 from backtester.execution.orders import ShareOrder
 from backtester.portfolio import Trade
-from verify.checks.check import Category, Check, Rule
+from verify.checks.check import Category, Check, Rule, Status
 from verify.checks.evidence import NO_RUN, Evidence
 
 IMPLAUSIBLE_RATE, ENOUGH_BARS, ENOUGH_Z = 0.7, 100, 3.5
@@ -36,8 +36,15 @@ def accuracy(evidence: Evidence) -> Check:
     before = pd.DataFrame(closes).ffill().shift().to_numpy()
     after = pd.DataFrame(opens).bfill().shift(-1).to_numpy()
     scores = [_hits(sides, move) for move in (closes - before, closes - opens, after - opens)]
-    if (hits := max(filter(None, scores), key=lambda hits: hits.z, default=None)) is None:
+    checks = [_judged(rule, hits) for hits in scores if hits]
+    if not checks:
         return rule.skips("it never held a position through a move")
+    return min(
+        checks, key=lambda check: [Status.FAIL, Status.WARN, Status.PASS].index(check.status)
+    )
+
+
+def _judged(rule: Rule, hits: Hits) -> Check:
     facts = {"hit_rate": hits.rate, "active_bars": hits.bars, "z": hits.z}
     summary = f"It calls the next move right on {hits.rate:.1%} of {hits.bars:,} active bars"
     fix = "Look for the future in its inputs: a shifted column, revised data or stale opens."

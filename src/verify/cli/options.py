@@ -1,10 +1,10 @@
-"""The flags that `run` and `verify` share, declared once."""
+"""The flags that commands share, declared once."""
 
 import ast
 import functools
 import inspect
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, is_dataclass
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -22,7 +22,11 @@ from backtester import (
 )
 from backtester.data.market import read_market_data
 from backtester.money import to_number
+from verify.causality.options import DEFAULT_CALLS
+from verify.cli.settings_files import read_actions, read_limits
 from verify.judge import DEFAULT_CASH
+
+DEFAULT_TIMEOUT = 300.0
 
 Json = Annotated[bool, Option("--json", help="Print JSON alone on stdout.")]
 
@@ -33,17 +37,8 @@ def _number(help: str) -> Any:
 
 
 @dataclass(frozen=True)
-class Backtest:
-    strategy: Annotated[str, Argument(help="file.py, or file.py:name.")]
+class Prices:
     data: Annotated[Path, Option(help="Prices: a CSV or Parquet file, or a folder of them.")]
-    slippage_bps: Annotated[str, _number("Slippage on every fill, in basis points.")]
-    fee_bps: Annotated[str | None, _number("Commission, in basis points.")] = None
-    fee_flat: Annotated[str | None, _number("Or: commission per fill.")] = None
-    fee_per_share: Annotated[str | None, _number("Or: commission per share.")] = None
-    cash: Annotated[str, _number("Starting cash.")] = str(DEFAULT_CASH)
-    param: Annotated[
-        list[str] | None, Option(help="A parameter; repeat for more.", metavar="NAME=VALUE")
-    ] = None
     symbol: Annotated[str | None, Option(help="Name for a file with no symbol column.")] = None
     column: Annotated[
         list[str] | None,
@@ -63,6 +58,57 @@ class Backtest:
     keep_headers: Annotated[
         bool, Option("--keep-headers", help="Give the code the file's headers and a time index.")
     ] = False
+
+    def market_data(self) -> MarketData:
+        spellings = "dayfirst", "date_format", "decimal", "encoding"
+        names = "symbol", *spellings, "timezone", "stamps", "adjust", "keep_headers"
+        options = {name: getattr(self, name) for name in names}
+        columns = dict(map(_role_and_header, self.column or ()))
+        return read_market_data(self.data, columns=columns, **options)
+
+
+@dataclass(frozen=True)
+class Isolation:
+    timeout: Annotated[
+        float, Option(help="Seconds allowed for each call of the code; 0 runs it in this process.")
+    ] = DEFAULT_TIMEOUT
+    max_memory_mb: Annotated[
+        int | None, Option(help="Memory for the code; by default half of the machine's.")
+    ] = None
+    sandbox: Annotated[
+        bool, Option("--sandbox", help="Run the code with no network and none of your files.")
+    ] = False
+
+    def options(self) -> Any:
+        return {**vars(self), "timeout": self.timeout or None}
+
+
+@dataclass(frozen=True)
+class Probes(Isolation):
+    exhaustive: Annotated[bool, Option("--exhaustive", help="Also try every prefix.")] = False
+    max_calls: Annotated[int, Option(help="Probes in the plan.")] = DEFAULT_CALLS
+    seed: Annotated[int, Option(help="Seeds the plan.")] = 0
+    jobs: Annotated[int, Option(help="Worker processes.")] = 1
+    model_files: Annotated[
+        list[Path] | None,
+        Option("--model-file", help="A file that the code may read; repeat for more."),
+    ] = None
+    trained_until: Annotated[
+        str | None, Option(help="Vouch that its models saw nothing after this date.")
+    ] = None
+
+
+@dataclass(frozen=True)
+class Backtest:
+    strategy: Annotated[str, Argument(help="file.py, or file.py:name.")]
+    slippage_bps: Annotated[str, _number("Slippage on every fill, in basis points.")]
+    fee_bps: Annotated[str | None, _number("Commission, in basis points.")] = None
+    fee_flat: Annotated[str | None, _number("Or: commission per fill.")] = None
+    fee_per_share: Annotated[str | None, _number("Or: commission per share.")] = None
+    cash: Annotated[str, _number("Starting cash.")] = str(DEFAULT_CASH)
+    param: Annotated[
+        list[str] | None, Option(help="A parameter; repeat for more.", metavar="NAME=VALUE")
+    ] = None
     start: Annotated[str | None, Option(help="First date to trade and score.")] = None
     end: Annotated[str | None, Option(help="Last date.")] = None
     warmup: Annotated[int, Option(help="Bars that are readable, but not traded.")] = 0
@@ -74,19 +120,15 @@ class Backtest:
     ] = None
     borrow_bps: Annotated[str | None, _number("Allow shorts, at this yearly fee.")] = None
     gross_limit: Annotated[str | None, _number("Most longs plus shorts, over equity.")] = None
+    limits: Annotated[Path | None, Option(help="Risk limits, as a TOML file.")] = None
+    actions: Annotated[Path | None, Option(help="Splits, dividends, delistings, as CSV.")] = None
+    volume_cap: Annotated[str | None, _number("Most of a bar's volume to take: 0.1.")] = None
     baseline: Annotated[str | None, Option(help="Symbol to buy and hold for comparison.")] = None
     risk_free: Annotated[float, Option(help="Yearly rate: 0.04 for 4%.")] = 0.0
     on_reject: Annotated[str, Option(help="For a refused order: raise or record.")] = "raise"
 
-    def market_data(self) -> MarketData:
-        spellings = "dayfirst", "date_format", "decimal", "encoding"
-        names = "symbol", *spellings, "timezone", "stamps", "adjust", "keep_headers"
-        options = {name: getattr(self, name) for name in names}
-        columns = dict(map(_role_and_header, self.column or ()))
-        return read_market_data(self.data, columns=columns, **options)
-
     def params(self) -> dict[str, Any]:
-        return dict(map(_name_and_value, self.param or ()))
+        return parsed_params(self.param)
 
     def schedule(self) -> Any:
         return int(self.rebalance) if str(self.rebalance).isdecimal() else self.rebalance  # type: ignore[arg-type]
@@ -98,7 +140,13 @@ class Backtest:
 
     def options(self) -> Any:
         names = "start", "end", "warmup", "fractional", "baseline", "risk_free", "on_reject"
-        return {"shorting": self._shorting(), **{name: getattr(self, name) for name in names}}
+        return {
+            "shorting": self._shorting(),
+            "limits": read_limits(self.limits) if self.limits else None,
+            "actions": read_actions(self.actions) if self.actions else None,
+            "volume_cap": self.volume_cap,
+            **{name: getattr(self, name) for name in names},
+        }
 
     def _fees(self) -> FeeModel:
         flags: Sequence[tuple[str, str | None, Callable[[Any], FeeModel]]] = (
@@ -128,6 +176,10 @@ def _role_and_header(text: str) -> tuple[str, str]:
     return role, header
 
 
+def parsed_params(texts: list[str] | None) -> dict[str, Any]:
+    return dict(map(_name_and_value, texts or ()))
+
+
 def _name_and_value(text: str) -> tuple[str, Any]:
     name, equals, value = (part.strip() for part in text.partition("="))
     if not equals or not name.isidentifier():
@@ -138,16 +190,23 @@ def _name_and_value(text: str) -> tuple[str, Any]:
         return name, value
 
 
-def with_backtest_flags(command: Callable[..., None]) -> Callable[..., None]:
-    """Spread a command's first argument, a Backtest, into flags."""
-    shared = inspect.signature(Backtest).parameters
-    own = list(inspect.signature(command).parameters.values())[1:]
+def with_flags(command: Callable[..., None]) -> Callable[..., None]:
+    """Spread each of a command's arguments that is a dataclass into flags."""
+    own = inspect.signature(command).parameters
+    groups: dict[str, Any] = {n: p.annotation for n, p in own.items() if is_dataclass(p.annotation)}
+    members = {name: inspect.signature(group).parameters for name, group in groups.items()}
 
     @functools.wraps(command)
-    def with_flags(**flags: Any) -> None:
-        command(Backtest(**{name: flags.pop(name) for name in shared}), **flags)
+    def spread(**flags: Any) -> None:
+        for name, group in groups.items():
+            flags[name] = group(**{member: flags.pop(member) for member in members[name]})
+        command(**flags)
 
-    parameters = [*shared.values(), *own]
-    with_flags.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]
-    with_flags.__annotations__ = {parameter.name: parameter.annotation for parameter in parameters}
-    return with_flags
+    parameters = [
+        flag.replace(kind=flag.KEYWORD_ONLY)
+        for name, parameter in own.items()
+        for flag in (members[name].values() if name in groups else [parameter])
+    ]
+    spread.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]
+    spread.__annotations__ = {parameter.name: parameter.annotation for parameter in parameters}
+    return spread

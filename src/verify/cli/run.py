@@ -5,7 +5,7 @@ from backtester.settings import Settings
 from verify.causality.options import Probing
 from verify.certificates.documents import fields_of, plain
 from verify.cli.console import FINDING, show, show_json, stop, working
-from verify.cli.options import Backtest, Json, with_backtest_flags
+from verify.cli.options import Backtest, Isolation, Json, Prices, with_flags
 from verify.judge import run_strategy
 from verify.report.terminal import result_view, text
 from verify.subjects.crash import Crash
@@ -13,11 +13,11 @@ from verify.subjects.loading import source_of
 from verify.subjects.strategies import StrategySubject
 
 
-@with_backtest_flags
-def run(backtest: Backtest, as_json: Json = False) -> None:
+@with_flags
+def run(backtest: Backtest, prices: Prices, isolation: Isolation, as_json: Json = False) -> None:
     """Backtest a strategy beside buy-and-hold, without judging it."""
     with working(as_json):
-        result = _run(backtest)
+        result = _run(backtest, prices, isolation)
     if isinstance(result, Crash):
         raise stop(f"The run stops with {result}", FINDING, as_json)
     if as_json:
@@ -34,9 +34,9 @@ def run(backtest: Backtest, as_json: Json = False) -> None:
         show(text(f"{backtest.strategy} on {bars}", "bold"), result_view(result))
 
 
-def _run(backtest: Backtest) -> Result | Crash:
+def _run(backtest: Backtest, prices: Prices, isolation: Isolation) -> Result | Crash:
     settings = Settings.checked(**backtest.costs(), options=backtest.options())
-    data = settings.cut(backtest.market_data())
+    data = settings.cut(prices.market_data())
     source = source_of(backtest.strategy, backtest.params())
     subject = StrategySubject(source, backtest.schedule(), settings, data)
-    return run_strategy(subject, data, Probing())
+    return run_strategy(subject, data, Probing.checked(isolation.options()))

@@ -51,5 +51,5 @@ def read_actions(path: Path) -> pd.DataFrame:
         )
     except ValueError as error:
         raise UsageError(f"Cannot read {path} as CSV: {error}") from None
-    table = table.apply(lambda column: column.str.strip())
-    return table.mask(table == "")
+    cells: pd.DataFrame = table.apply(lambda column: column.str.strip())
+    return cells.mask(cells == "")

@@ -6,15 +6,20 @@ from typing import Annotated
 from typer import Exit, Option
 
 from verify.cli.console import FINDING, show, show_json, working
-from verify.cli.options import Backtest, Json, with_backtest_flags
+from verify.cli.options import Backtest, Json, Prices, Probes, with_flags
 from verify.judge import verify_strategy
 from verify.report.terminal import report_view
 
 
-@with_backtest_flags
+@with_flags
 def verify(
     backtest: Backtest,
+    prices: Prices,
+    probes: Probes,
     n_trials: Annotated[int | None, Option(help="Variants tried, this one included.")] = None,
+    price_leak: Annotated[
+        bool, Option("--price-leak", help="Replay a leak point in time, to show its worth.")
+    ] = False,
     out: Annotated[Path | None, Option(help="Save the certificate here.")] = None,
     as_json: Json = False,
 ) -> None:
@@ -22,10 +27,12 @@ def verify(
     with working(as_json):
         report = verify_strategy(
             backtest.strategy,
-            backtest.market_data(),
+            prices.market_data(),
             params=backtest.params(),
             rebalance=backtest.schedule(),
             n_trials=n_trials,
+            price_leak=price_leak,
+            **probes.options(),
             **backtest.costs(),
             **backtest.options(),
         )

@@ -48,6 +48,7 @@ class Reply:
     libraries: tuple[str, ...] = ()  # first imported by this call
 
 
+SET_BY_LIBRARIES = ("KMP_", "OMP_", "MKL_", "OPENBLAS_")
 PLAIN_TYPES = (Reply, Output, Description, Crash, Access, Held, Hint, Step)
 
 
@@ -89,10 +90,19 @@ def _audited(reply: Reply) -> Iterator[None]:
     yield
     new = {name: m for name, m in list(sys.modules.items()) if name not in modules}
     reply.libraries = tuple(name for name, m in new.items() if not is_user_module(m))
-    # An import may set a variable, but it has then already happened for every later call too.
-    reply.left_state = (not new and environment != dict(os.environ)) or any(
-        not name.startswith("__") and not callable(value) and not isinstance(value, ModuleType)
+    made_up = [m for name, m in new.items() if "." not in name and not getattr(m, "__spec__", None)]
+    added = [
+        item
         for place, size in zip(places, sizes, strict=True)
         if len(place) > size
-        for name, value in list(place.items())[size:]
+        for item in list(place.items())[size:]
+    ] + [item for module in made_up for item in getattr(module, "__dict__", {}).items()]
+    changed = {name for name, _ in environment.items() ^ os.environ.items()}
+    variables = [name for name in changed if not name.startswith(SET_BY_LIBRARIES)]
+    reply.left_state = bool(variables) or any(
+        not name.startswith("__") and not callable(value) and not isinstance(value, ModuleType)
+        for name, value in added
     )
+    for name in variables:  # or a new process would inherit them
+        os.environ.pop(name, None)
+    os.environ.update({name: environment[name] for name in variables if name in environment})

@@ -78,7 +78,9 @@ def book(record: Mapping[str, Any], name: str, data: MarketData, settings: Setti
         None, "this Result is the verifier's replay of its orders"
     )
     run = Simulation(data, strategy, unused(settings)).run()
-    return Result(run, Inputs(data, name, no_code, settings, {}))
+    result = Result(run, Inputs(data, name, no_code, settings, {}))
+    result.unverified |= bool(record.get("prepared"))
+    return result
 
 
 def point_in_time(runner: Runner, real: Output, data: MarketData, settings: Settings) -> Result:

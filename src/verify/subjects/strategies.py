@@ -4,6 +4,7 @@ import contextlib
 import inspect
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Mapping
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -15,7 +16,7 @@ from backtester.events import ORDER_PRICES, CancelEvent, Instruction
 from backtester.result import unused
 from backtester.settings import Settings
 from backtester.simulation import Simulation
-from backtester.strategies.prepare import Headers, explaining_headers
+from backtester.strategies.prepare import Headers, explaining_headers, sees_whole_table
 from backtester.strategies.signal import Rebalance
 from verify.subjects.ledger import as_plain
 from verify.subjects.loading import Source
@@ -36,7 +37,8 @@ class StrategySubject:
         with self.source.fresh() as (code, params):
             bound, rows = self._bound_params(code, params), len(sheet.timeline)
             if not isinstance(code, Signal):
-                return Description.of(code, bound, rows, self.rebalance)
+                build = partial(code, **params) if inspect.isclass(code) else None
+                return Description.of(code, bound, rows, self.rebalance, build)
             bound = self._bound_params(code.function, code.params)
             return Description.of(code.function, bound, rows, code.rebalance)
 
@@ -105,7 +107,12 @@ def _orders(run: Simulation) -> Output:
             ordinal = f" (no. {repeats[bar, name]})" if repeats[bar, name] > 1 else ""
             channels[name + ordinal][bar] = value
     return Output(
-        times, dict(channels), record={"orders": list(map(as_plain, run.book.instructions))}
+        times,
+        dict(channels),
+        record={
+            "orders": list(map(as_plain, run.book.instructions)),
+            "prepared": sees_whole_table(run.strategy),
+        },
     )
 
 

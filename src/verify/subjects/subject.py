@@ -1,7 +1,7 @@
 """What the prober asks of any kind of user code."""
 
 import linecache
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any, Protocol
 
@@ -26,10 +26,15 @@ class Description:
 
     @classmethod
     def of(
-        cls, code: object, params: Mapping[str, Any], rows: int, rebalance: object = None
+        cls,
+        code: object,
+        params: Mapping[str, Any],
+        rows: int,
+        rebalance: object = None,
+        build: Callable[[], object] | None = None,
     ) -> "Description":
-        name = getattr(code, "__name__", "self")
-        held = find_held({name: code, "params": dict(params)}, rows)
+        """`build` makes an instance of a class, since what `__init__` gathers is held too."""
+        identity = describe_strategy(code, params, rebalance)
         parts = [part for f in user_functions([code, params]) for part in nested_code(f.__code__)]
         lines: dict[str, set[int]] = {}
         for part in parts:
@@ -42,7 +47,11 @@ class Description:
             if hint.line in reached
         ]
         names = frozenset(name for part in parts for name in part.co_names)
-        return cls(describe_strategy(code, params, rebalance), tuple(held), tuple(hints), names)
+        holder = build() if build else code
+        held = find_held(
+            {getattr(holder, "__name__", "self"): holder, "params": dict(params)}, rows
+        )
+        return cls(identity, tuple(held), tuple(hints), names)
 
 
 class Subject(Protocol):

@@ -1,0 +1,159 @@
+"""Unruly code, in workers and in the sandbox."""
+
+import os
+import pickle
+import shutil
+import socket
+import subprocess
+import sys
+
+import numpy as np
+import pandas as pd
+import pytest
+
+from backtester import UsageError
+from backtester.data.synthetic import random_walk
+from backtester.isolation import wire
+from helpers import COSTS
+from verify import verify_strategy
+
+NOISE = random_walk(60, seed=8)
+TREND = "df['close'] > df['close'].shift(5)"
+
+
+@pytest.fixture
+def judge(tmp_path):
+    def judge(body, head="", **options):
+        (tmp_path / "s.py").write_text(f"import os, sys\n{head}\ndef signal(df):\n    {body}\n")
+        return verify_strategy(tmp_path / "s.py", NOISE, **COSTS, **{"max_calls": 10, **options})
+
+    return judge
+
+
+@pytest.mark.parametrize(
+    ("body", "head", "timeout", "cause"),
+    [
+        ("while True: pass", "", 1, "still running after 1 seconds"),
+        ("pass", "while True: pass", 1, "still running after 1 seconds"),
+        ("sys.exit(3)", "", 60, "SystemExit at s.py, line 4: 3"),
+        ("os._exit(7)", "", 60, "exited with code 7"),
+        ("os.kill(os.getpid(), 11)", "", 60, "killed by SIGSEGV"),
+        ("return input()", "", 60, "EOFError"),
+    ],
+)
+def test_a_hang_an_exit_or_a_crash_is_a_clear_finding(judge, body, head, timeout, cause):
+    report = judge(body, head, timeout=timeout)
+    assert report.verdict == "REJECT"
+    assert cause in report.check("completion").summary
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="other systems do not enforce the limit")
+def test_a_memory_blow_up_is_a_clear_finding(judge):
+    check = judge("return bytearray(8 * 2**30)", max_memory_mb=4000).check("completion")
+    assert ("MemoryError" in check.summary, "max_memory_mb" in check.fix) == (True, True)
+
+
+def test_dying_on_every_probe_leaves_causality_unchecked(judge):
+    total = float(NOISE["close"].sum())
+    report = judge(f"return {TREND} if df['close'].sum() == {total} else os._exit(1)", timeout=60)
+    assert (report.check("completion").status, report.check("causality").status) == ("pass", "skip")
+
+
+def test_no_worker_outlives_its_verification(judge, tmp_path):
+    log = tmp_path / "pids"
+    judge(f"print(os.getpid(), file=open({str(log)!r}, 'a'), flush=True); return {TREND}", jobs=2)
+    workers = set(map(int, log.read_text().split()))
+    assert len(workers) == 2
+    for worker in workers:
+        with pytest.raises(ProcessLookupError):
+            os.kill(worker, 0)
+
+
+def test_where_it_runs_changes_neither_the_finding_nor_the_id(judge):
+    body = "return df['close'].rolling(5, center=True).mean() > df['close']"
+    here, there = judge(body), judge(body, jobs=2, timeout=60)
+    assert here.check("causality").status == "fail"
+    assert (here.checks, here.certificate.id) == (there.checks, there.certificate.id)
+
+
+def test_code_from_a_notebook_cell_runs_in_a_worker():
+    cell = {"__name__": "__main__"}
+    exec("AHEAD = -1\ndef signal(df):\n    return df['close'].shift(AHEAD) > df['close']", cell)
+    report = verify_strategy(cell["signal"], NOISE, **COSTS, timeout=60)
+    assert report.check("causality").status == "fail"
+
+
+@pytest.mark.parametrize("options", [{}, {"timeout": 60}])
+def test_state_left_on_a_library_gets_each_call_its_own_process(judge, options):
+    body = (
+        "if len(df) > 9: vars(np).setdefault('kept_mean', df['close'].mean())\n"
+        "    return (df['close'] < getattr(np, 'kept_mean', 0)) & (df.index > 9)"
+    )
+    try:
+        assert judge(body, "import numpy as np", **options).check("causality").status == "fail"
+    finally:
+        vars(np).pop("kept_mean", None)
+
+
+def test_a_helper_imported_inside_a_function_starts_afresh_too(tmp_path, monkeypatch):
+    (tmp_path / "memo_helper.py").write_text("MEMO = {}\n")
+    monkeypatch.syspath_prepend(tmp_path)
+    helper = __import__("memo_helper")
+
+    def signal(df):
+        import memo_helper
+
+        return df["close"] < memo_helper.MEMO.setdefault("mean", df["close"].mean())
+
+    assert verify_strategy(signal, NOISE, **COSTS).check("causality").status == "fail"
+    assert sys.modules.pop("memo_helper") is helper
+    assert helper.MEMO == {}
+
+
+@pytest.mark.parametrize("reply", [pd.Timestamp(0), np.array([None]), os.getpid])
+def test_a_workers_reply_can_hold_only_plain_data(reply):
+    with pytest.raises(pickle.UnpicklingError):
+        wire.decode(wire.encode(reply), trusted=[])
+
+
+def bubblewrap_works():
+    trial = ["bwrap", "--unshare-all", "--ro-bind", "/", "/", "--proc", "/proc", "true"]
+    return shutil.which("bwrap") and subprocess.run(trial, capture_output=True).returncode == 0
+
+
+sandboxed = pytest.mark.skipif(not bubblewrap_works(), reason="bubblewrap is not usable here")
+
+
+@sandboxed
+def test_the_sandbox_has_the_code_and_declared_files_but_nothing_else(judge, tmp_path, monkeypatch):
+    for name in "rule.py", "unrelated.py", "model.txt", "notes.txt":
+        (tmp_path / name).write_text("WEIGHT = 1")
+    monkeypatch.setenv("BROKER_KEY", "invented")
+    listing = f"sorted(n for n in os.listdir({str(tmp_path)!r}) if '.' in n)"
+    body = f"raise OSError({listing}, os.environ.get('BROKER_KEY'))"
+    report = judge(body, "import rule", sandbox=True, model_files=[tmp_path / "model.txt"])
+    assert "['model.txt', 'rule.py', 's.py']] None" in report.check("completion").summary
+
+
+@sandboxed
+@pytest.mark.enable_socket
+def test_the_sandbox_has_no_network(judge):
+    with socket.create_server(("127.0.0.1", 0)) as server:
+        body = f"socket.create_connection({server.getsockname()}, 2).close(); return {TREND}"
+        assert judge(body, "import socket", timeout=60).check("completion").status == "pass"
+        report = judge(body, "import socket", sandbox=True)
+    assert "ConnectionRefusedError" in report.check("completion").summary
+    assert report.check("outside_data").status == "fail"
+
+
+@sandboxed
+def test_honest_code_gets_the_same_certificate_in_the_sandbox(judge):
+    inside, outside = judge(f"return {TREND}", sandbox=True), judge(f"return {TREND}")
+    assert inside.check("causality").status == "pass"
+    assert inside.certificate.id == outside.certificate.id
+
+
+def test_without_bubblewrap_the_sandbox_is_refused_plainly(judge, monkeypatch):
+    monkeypatch.setenv("PATH", "")
+    with pytest.raises(UsageError, match="needs bubblewrap"):
+        judge(f"return {TREND}", sandbox=True)
