@@ -327,3 +327,12 @@ def test_slow_work_gets_a_time_estimate(monkeypatch, capsys):
     assert "1 of 10 calls made, about" in capsys.readouterr().err
     judge(trend, max_calls=10, progress=False)
     assert capsys.readouterr().err == ""
+
+
+def test_reaching_into_the_handles_private_tables_is_caught():
+    class Snoop:
+        def on_market_event(self, event, data):
+            return [TargetEvent(event.timestamp, {"ASSET": len(data._tables["news"]._frame)})]
+
+    tables = {"news": Published(pd.DataFrame({"at": ["2015-09-01"]}), "at")}
+    assert judge(Snoop, tables=tables).check("causality").status == "fail"

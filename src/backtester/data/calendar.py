@@ -72,7 +72,8 @@ class Schedule:
         return factors
 
     def _add(self, time: int, action: Action) -> None:
-        self.by_tick.setdefault(int(self._data.timeline.searchsorted(time)), []).append(action)
+        if time <= self._data.timeline[-1]:
+            self.by_tick.setdefault(int(self._data.timeline.searchsorted(time)), []).append(action)
 
     def _place(self, action: Split | Dividend) -> None:
         track, earlier = self._data.tracks[action.symbol], self._restatements[action.symbol]

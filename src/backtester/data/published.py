@@ -90,6 +90,7 @@ class Releases:
         ticks = _first_ticks(name, table, data)
         times = table.wall_times if table.instants is None else table.instants
         order = np.argsort(to_nanos(times), kind="stable")
+        order = order[ticks[order] < len(data.timeline)]  # cut with the bars, as probes rely on
         self._frame, self._from = table.frame.iloc[order], ticks[order]
         self._until = np.full(len(order), np.inf)  # the bar on which a revision replaces it
         if table.key:

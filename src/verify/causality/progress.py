@@ -13,8 +13,9 @@ def tracked(items: Iterable[T], total: int, label: str, show: bool) -> Iterator[
     items, started = iter(items), time.monotonic()
     for done, item in enumerate(items, 1):
         yield item
-        if show and (elapsed := time.monotonic() - started) > PATIENCE and done < total:
-            yield from _shown(items, done, total, label, elapsed / done * (total - done))
+        elapsed = time.monotonic() - started
+        if show and min(elapsed, left := elapsed / done * (total - done)) > PATIENCE:
+            yield from _shown(items, done, total, label, left)
 
 
 def _shown(items: Iterator[T], done: int, total: int, label: str, left: float) -> Iterator[T]:

@@ -1,0 +1,9 @@
+"""Find the data and fitted models that code holds before it is first called.
+
+No probe can see them: a table worked out earlier from all the bars agrees on every prefix.
+Nothing here runs user code, so objects are read through their built-in types alone.
+"""
+
+from verify.causality.held.search import Held, find_held
+
+__all__ = ["Held", "find_held"]
