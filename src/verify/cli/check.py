@@ -1,0 +1,136 @@
+"""`probation check` and `probation check-bt`."""
+
+import shlex
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Annotated, Any
+
+import pandas as pd
+from typer import Argument, Exit, Option
+
+from backtester.data.files import ReadOptions
+from verify.cli.console import CANNOT_JUDGE, FINDING, show, show_json, working
+from verify.cli.options import Json, Probes, parsed_params, with_flags
+from verify.features import folder, replay
+from verify.features.check import check_backtesting, check_features
+from verify.features.folder import Recording, Settings
+from verify.features.reading import read_table
+from verify.features.report import Assessment, FeatureReport
+from verify.report.terminal import text
+
+EXIT_CODES = {
+    Assessment.NO_DIVERGENCE_OBSERVED: 0,
+    Assessment.DIVERGENCE_OBSERVED: FINDING,
+    Assessment.NOT_ASSESSED: CANNOT_JUDGE,
+}
+
+Params = Annotated[
+    list[str] | None, Option(help="A parameter; repeat for more.", metavar="NAME=VALUE")
+]
+
+
+@dataclass(frozen=True)
+class Rows:
+    data: Annotated[Path, Option(help="A CSV or Parquet file. Its first column is the index.")]
+    dayfirst: Annotated[
+        bool | None, Option("--dayfirst/--monthfirst", help="How to read 01/02/2024.")
+    ] = None
+    date_format: Annotated[str | None, Option(help="Such as %y%m%d.")] = None
+    decimal: Annotated[str | None, Option(help="The decimal mark: . or ,")] = None
+    encoding: Annotated[str | None, Option(help="Such as cp1252.")] = None
+    timezone: Annotated[str | None, Option(help="The market's zone, such as Asia/Tokyo.")] = None
+    stamps: Annotated[
+        str | None, Option(help="open or close: keep the time of day of daily rows.")
+    ] = None
+
+    def read(self) -> tuple[pd.DataFrame, tuple[str, ...]]:
+        options = dict(vars(self))
+        return read_table(options.pop("data"), ReadOptions(**options))
+
+
+@dataclass(frozen=True)
+class Saving:
+    out: Annotated[Path | None, Option(help="Save the rows and settings here, to replay.")] = None
+    root: Annotated[Path | None, Option(help="Save the code's paths relative to this.")] = None
+
+
+@with_flags
+def check(
+    function: Annotated[str, Argument(help="file.py:name")],
+    rows: Rows,
+    saving: Saving,
+    probes: Probes,
+    param: Params = None,
+    as_json: Json = False,
+) -> None:
+    """Probe a feature function. Exit 0 if nothing diverges, 1 if it does, 2 if not assessed."""
+    _answer(_settings("check", function, param, probes), rows, saving, probes, as_json)
+
+
+@with_flags
+def check_bt(
+    strategy: Annotated[str, Argument(help="file.py:Class")],
+    rows: Rows,
+    saving: Saving,
+    probes: Probes,
+    prepare: Annotated[
+        str | None, Option(help="Builds its table: file.py:name, or a name in the same file.")
+    ] = None,
+    param: Params = None,
+    broker: Annotated[
+        list[str] | None,
+        Option(help="A keyword for Backtest, such as cash=50000.", metavar="NAME=VALUE"),
+    ] = None,
+    as_json: Json = False,
+) -> None:
+    """Probe a backtesting.py strategy's state and orders. Exit codes are as for check."""
+    if prepare and prepare.isidentifier():
+        prepare = f"{strategy.rpartition(':')[0]}:{prepare}"
+    settings = _settings("check-bt", strategy, param, probes)
+    _answer(replace(settings, prepare=prepare, broker=broker or []), rows, saving, probes, as_json)
+
+
+def _settings(command: str, code: str, params: list[str] | None, probes: Probes) -> Settings:
+    models = list(map(str, probes.model_files or ()))
+    plan = probes.trained_until, probes.exhaustive, probes.max_calls, probes.seed
+    return Settings(command, code, None, params or [], [], models, *plan)
+
+
+def run_check(settings: Settings, rows: pd.DataFrame, running: Mapping[str, Any]) -> FeatureReport:
+    """`running` says where the code runs, which is never left to a stored folder."""
+    planning = "model_files", "trained_until", "exhaustive", "max_calls", "seed"
+    options: Any = {**running, **{name: getattr(settings, name) for name in planning}}
+    options["params"] = parsed_params(settings.params)
+    if settings.command == "check":
+        return check_features(settings.code, rows, **options)
+    broker = parsed_params(settings.broker)
+    return check_backtesting(
+        settings.code, rows, prepare=settings.prepare, broker=broker, **options
+    )
+
+
+def _answer(settings: Settings, rows: Rows, saving: Saving, probes: Probes, as_json: bool) -> None:
+    with working(as_json):
+        frame, notes = rows.read()
+        if saving.out:  # before the code runs, since it could change its files or the folder
+            out = saving.out.absolute()
+            folder.require_vacant(out)
+            root = (saving.root or replay.default_root(settings)).resolve()
+            stored, files = replay.relative_to(root, settings), replay.hashes(settings, root)
+        report = run_check(settings, frame, probes.options())
+        report = replace(report, notes=notes + report.notes)
+    if not as_json:
+        show(report)
+    if saving.out:
+        with working(as_json):
+            found = replay.outcome_of(report), report.to_dict()
+            versions = replay.versions(settings.command)
+            folder.write(out, Recording(stored, files, versions, *found, frame))
+        if not as_json:
+            elsewhere = ["--root", str(root)] if root != Path.cwd().resolve() else []
+            command = shlex.join(["probation", "replay", str(saving.out), *elsewhere])
+            show(text(f"Saved, with a copy of your rows. To run it again:\n{command}"))
+    if as_json:
+        show_json(report.to_dict())
+    raise Exit(EXIT_CODES[report.status])

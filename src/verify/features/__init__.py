@@ -1,0 +1,1 @@
+"""Look-ahead in feature functions and backtesting.py strategies, judged column by column."""

@@ -1,0 +1,187 @@
+"""Probe a subject, and say for each of its channels what was and was not shown."""
+
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from backtester.data.sheet import Sheet
+from verify.causality import wording
+from verify.causality.edits import END_OF_TIME, Probe, Rewrite
+from verify.causality.options import Probing
+from verify.causality.prober import Findings, probe
+from verify.features.divergence import divergences
+from verify.features.report import Assessment, ChannelReport, Section, listed
+from verify.features.table import spell_row
+from verify.subjects.features import IncomparableError, comparable
+from verify.subjects.output import Output, gaps, missing, spell_value
+from verify.subjects.runner import Runner
+from verify.subjects.subject import Description, Subject
+
+MORE_NUDGES = 12
+READS_OTHER_ROWS = "Built from other rows, and no later row moved it."
+
+
+def assess(
+    name: str, subject: Subject, sheet: Sheet, options: Probing, first: int
+) -> tuple[Section, Any]:
+    """The section, and the record of the call on the real table if that ran."""
+    with Runner(subject, sheet, options) as runner:
+        reply = runner.describe()
+        if description := reply.description:
+            reply = runner.real(int(sheet.times.searchsorted(first)))
+        if description is None or (real := reply.output) is None:
+            stopped = f"on the real table it stops with {reply.crash}"
+            return not_assessed(name, _outside_data(runner) or stopped), None
+        if stale := subject.source.stale:
+            return not_assessed(name, f"{stale}. Pass it as file.py:name"), real.record
+        return _section(name, runner, real, description), real.record
+
+
+def not_assessed(name: str, cause: str) -> Section:
+    return Section(name, Assessment.NOT_ASSESSED, f"{cause.removesuffix('.')}.", blocked=True)
+
+
+def _section(name: str, runner: Runner, real: Output, description: Description) -> Section:
+    are_orders = real.flat_if_absent  # one order changes all later ones, so the first is enough
+    findings = probe(runner, real, each_channel=not are_orders)
+    witnesses = [w for c, w in findings.witnesses.items() if c not in findings.unrepeatable]
+    if are_orders:
+        witnesses = witnesses[:1]
+    channels = {c.name: c for c in divergences(runner, real, witnesses, description)}
+    diverging, blocker = list(channels), _blocker(runner, findings, description)
+    if not diverging and not blocker and not (are_orders and findings.unrepeatable):
+        _nudge_more(runner, real, findings)
+    for channel in _others(runner, real, findings, blocker):
+        channels.setdefault(channel.name, channel)
+    aside = [c.name for c in channels.values() if c.status is Assessment.NOT_ASSESSED]
+    status = Assessment.NOT_ASSESSED
+    if diverging:
+        status = Assessment.DIVERGENCE_OBSERVED
+        reason = f"later rows change {listed(diverging)}."
+        reason += f" Also, {blocker}." if blocker and runner.accesses else ""
+    elif blocker:
+        reason = f"{blocker}."
+    elif any(channel.summary == READS_OTHER_ROWS for channel in channels.values()):
+        status = Assessment.NO_DIVERGENCE_OBSERVED
+        reason = wording.coverage_summary(findings)
+        reason += f" Not assessed: {listed(aside)}." if aside else ""
+    elif not channels:
+        reason = "it places no order on this table." if are_orders else "it has no values."
+    elif len(aside) == len(channels):
+        reason = "no channel could be compared."
+    else:
+        reason = "no channel that could be compared was seen to depend on other rows."
+    if seen := findings.last_row:
+        reason += (
+            f" It places no order on its table's last row, as on "
+            f"{spell_row(runner.sheet, seen.time)}: live, it would never trade."
+        )
+    coverage = wording.coverage_facts(findings)
+    return Section(name, status, reason, tuple(channels.values()), coverage, bool(blocker))
+
+
+def _outside_data(runner: Runner) -> str | None:
+    for access in runner.accesses:
+        act = {"file": "reads", "connection": "connects to", "process": "starts"}[access.kind]
+        return (
+            f"it {act} {access.target}{f' at {access.where}' if access.where else ''}, which no "
+            "probe can cut. Pass that data as columns, or declare a model with model_files= "
+            "(--model-file) and trained_until="
+        )
+    return None
+
+
+def _blocker(runner: Runner, findings: Findings, description: Description) -> str | None:
+    """Why channels that did not move are still not cleared."""
+    if outside := _outside_data(runner):
+        return outside
+    if held := wording.unvouched(description.held, runner.options, len(runner.sheet.times)):
+        return (
+            f"before it is first called it holds {listed(held)}, which no probe can cut. Compute "
+            "that from the table that it is given, or vouch for a model with trained_until= "
+            "(--trained-until)"
+        )
+    if findings.crash_on_repeat:
+        return f"called again on the same rows, it stops with {findings.crash_on_repeat}"
+    stopped_early = findings.witnesses or findings.unrepeatable
+    if findings.planned and not findings.enough_ran and (findings.last_error or not stopped_early):
+        return (
+            f"only {findings.compared.total()} of {findings.planned} probes could run; "
+            f"the rest stop with {findings.last_error}"
+        )
+    return None
+
+
+def _nudge_more(runner: Runner, real: Output, findings: Findings) -> None:
+    """The prober's two nudges can miss a flag that is rarely set, so aim at where it changes."""
+    steady = real.channels.keys() - findings.unrepeatable.keys()
+    if not steady or len(real.times) < 4:
+        return
+    turns = np.flatnonzero(Output(real.times, {c: real.channels[c] for c in steady}).changed())
+    turns = turns[turns > 1] if (turns > 1).any() else np.arange(2, len(real.times))
+    for n, bar in enumerate(turns[np.linspace(0, len(turns) - 1, MORE_NUDGES // 2).astype(int)]):
+        for direction in (0, 1):
+            if findings.reads_other_rows - findings.unrepeatable.keys():
+                return
+            nudge = Rewrite(int(real.times[bar - 2]), "nudge", 2 * n + direction)
+            if output := runner.output(Probe(nudge, stop=END_OF_TIME)):
+                moved = real.gaps_to(output, END_OF_TIME)
+                findings.reads_other_rows |= {c for c in moved if moved[c][2][bar:].any()}
+
+
+def _others(
+    runner: Runner, real: Output, findings: Findings, blocker: str | None
+) -> Iterator[ChannelReport]:
+    def aside(name: str, cause: str, fix: str = "") -> ChannelReport:
+        return ChannelReport(name, Assessment.NOT_ASSESSED, f"{cause}.", fix=fix)
+
+    for name, cause in real.record.get("set_aside", {}).items():
+        yield aside(name, f"It cannot be compared: {cause}")
+    for name, seen in findings.unrepeatable.items():
+        yield aside(
+            name,
+            f"It does not repeat: for the same rows, on {spell_row(runner.sheet, seen.time)} it is "
+            f"{spell_value(seen.first)} and then {spell_value(seen.second)}",
+            "Seed its random numbers or its model, and do not read the clock.",
+        )
+    if real.flat_if_absent and (findings.witnesses or findings.unrepeatable):
+        return
+    inputs = _inputs(runner.sheet, len(real.times))
+    for name, values in real.channels.items():
+        compared = findings.values_compared[name]
+        if missing(values).all():
+            yield aside(name, "It has no value on any row, and two missing values prove nothing")
+        elif not compared and not real.flat_if_absent:
+            yield aside(name, "No probe gave a value to compare it with")
+        elif blocker:
+            yield aside(name, "It did not move, but the check is incomplete")
+        else:
+            reads = name in findings.reads_other_rows
+            summary = READS_OTHER_ROWS if reads else f"{_triviality(values, inputs)}."
+            facts = {"reads_other_rows": reads} | (
+                {"values_compared": compared} if compared else {}
+            )
+            yield ChannelReport(name, Assessment.NO_DIVERGENCE_OBSERVED, summary, evidence=facts)
+
+
+def _inputs(sheet: Sheet, rows: int) -> list[Any]:
+    inputs = []
+    for _, column in sheet.frame.iloc[-rows:].items():
+        try:
+            inputs.append(comparable(column))
+        except IncomparableError:
+            continue
+    return inputs
+
+
+def _triviality(values: Any, inputs: list[Any]) -> str:
+    present = values[~missing(values)]
+    if len(pd.unique(present)) == 1:
+        return "Constant, which shows nothing"
+    if any(values.dtype.kind == c.dtype.kind and not gaps(values, c).any() for c in inputs):
+        return "Copied from the table, which shows nothing"
+    if values.dtype.kind == "f" and np.isfinite(present).all() and not np.diff(present, 2).any():
+        return "Only counts rows, which shows nothing"
+    return "No later row moved it, but nor was it seen to depend on earlier ones"

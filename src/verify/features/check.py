@@ -1,0 +1,136 @@
+"""`check_features` and `check_backtesting`."""
+
+import os
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any, TypeAlias, Unpack
+
+import pandas as pd
+
+from backtester import MarketData, UsageError
+from backtester.data.files import ReadOptions
+from backtester.data.sheet import Sheet
+from backtester.errors import UsageTypeError
+from backtester.times import in_zone, nanos_of
+from verify.causality.options import ProbeOptions, Probing
+from verify.features.assess import assess, not_assessed
+from verify.features.reading import read_table
+from verify.features.report import Assessment, FeatureReport
+from verify.features.table import FEWEST_ROWS, UnusableTableError, sheet_of
+from verify.subjects import backtesting_py
+from verify.subjects.features import FeatureSubject
+from verify.subjects.loading import source_of
+
+Raw: TypeAlias = "pd.DataFrame | pd.Series[Any] | MarketData | str | os.PathLike[str]"
+
+AVAILABLE = "A divergence here shows that the future was available, not that it was traded."
+AFTER_FEATURES = (
+    f"{AVAILABLE} A training label diverges by design; to see whether a decision moves, verify "
+    "the strategy."
+)
+AFTER_STATE = f"{AVAILABLE.replace('here', 'in state')} The orders say whether it was."
+
+
+def check_features(
+    fn: object,
+    raw: Raw,
+    *,
+    params: Mapping[str, Any] | None = None,
+    **options: Unpack[ProbeOptions],
+) -> FeatureReport:
+    """Does any value that `fn(raw, **params)` gives for a row depend on later rows?
+
+    `fn` is a function or "file.py:name". It may return a frame, a Series, an array, or a dict or
+    tuple of them. The options are the prober's.
+    """
+    probing, (frame, notes) = Probing.checked(options), _table(raw)
+    source = source_of(named(fn), dict(params or {}))
+    try:
+        sheet = sheet_of(frame)
+    except UnusableTableError as error:
+        return FeatureReport(source.name, {"features": not_assessed("features", str(error))}, notes)
+    first = _first_judged(sheet, probing)
+    subject = FeatureSubject(source, first, as_series=isinstance(raw, pd.Series))
+    section, _ = assess("features", subject, sheet, probing, first)
+    notes += (AFTER_FEATURES,) * (section.status is Assessment.DIVERGENCE_OBSERVED)
+    return FeatureReport(source.name, {"features": section}, notes + _vouching(probing))
+
+
+def check_backtesting(
+    strategy: object,
+    raw: Raw,
+    *,
+    prepare: object = None,
+    params: Mapping[str, Any] | None = None,
+    broker: Mapping[str, Any] | None = None,
+    **options: Unpack[ProbeOptions],
+) -> FeatureReport:
+    """Probe a backtesting.py strategy: its state after `init()`, and its orders.
+
+    `strategy` is the class or "file.py:Class". `prepare(raw)` gives the table to run it on.
+    `broker` holds keywords for `Backtest`, such as `cash` and `trade_on_close`.
+    """
+    backtesting_py.require_tested_version()
+    probing, (frame, notes) = Probing.checked(options), _table(raw)
+    source = backtesting_py.PairSource(named(strategy), named(prepare), dict(params or {}))
+    terms = {**backtesting_py.BROKER_DEFAULTS, **(broker or {})}
+    if unknown := terms.keys() - backtesting_py.BROKER_DEFAULTS.keys():
+        known = ", ".join(backtesting_py.BROKER_DEFAULTS)
+        raise UsageError(f"Unknown broker setting {min(unknown)!r}. The settings are {known}.")
+    try:
+        sheet = sheet_of(frame)
+    except UnusableTableError as error:
+        sections = {name: not_assessed(name, str(error)) for name in ("state", "orders")}
+        return FeatureReport(source.name, sections, notes)
+    first, middle = _first_judged(sheet, probing), int(sheet.times[len(sheet.times) // 2])
+    at_init = backtesting_py.StateSubject(source, terms, first, middle)
+    state, record = assess("state", at_init, sheet, probing, first)
+    if record is None:
+        orders = not_assessed("orders", state.reason)
+    else:
+        in_next = backtesting_py.OrderSubject(source, terms, first, frozenset(record["blank"]))
+        orders, _ = assess("orders", in_next, sheet, probing, first)
+    notes += (AFTER_STATE,) * (state.status is Assessment.DIVERGENCE_OBSERVED)
+    return FeatureReport(
+        source.name, {"state": state, "orders": orders}, notes + _vouching(probing)
+    )
+
+
+def named(code: object) -> object:
+    if isinstance(code, str | os.PathLike):
+        file, _, name = os.fspath(code).rpartition(":")
+        if not (file and name.isidentifier()):
+            raise UsageError(f"Name the function or class too, as in {os.fspath(code)}:name.")
+    return code
+
+
+def _table(raw: object) -> tuple[pd.DataFrame, tuple[str, ...]]:
+    if isinstance(raw, str | os.PathLike):
+        return read_table(Path(raw), ReadOptions())
+    if isinstance(raw, MarketData):
+        return raw.sheet.frame, ()
+    if isinstance(raw, pd.Series):
+        return raw.to_frame(), ()
+    if isinstance(raw, pd.DataFrame):
+        return raw, ()
+    raise UsageTypeError(
+        f"The table must be a DataFrame, a Series, MarketData or a path, not {type(raw).__name__}."
+    )
+
+
+def _first_judged(sheet: Sheet, probing: Probing) -> int:
+    if probing.trained_until is None:
+        return int(sheet.times[0])
+    if not isinstance(sheet.labels, pd.DatetimeIndex):
+        raise UsageError("trained_until needs a table with times, and this one has row numbers.")
+    cutoff = in_zone(probing.trained_until, sheet.zone)
+    # A bare date takes in the whole of that day.
+    start = cutoff + (pd.Timedelta(days=1) if cutoff == cutoff.normalize() else pd.Timedelta(1))
+    if (sheet.times >= nanos_of(start)).sum() < FEWEST_ROWS:
+        raise UsageError("trained_until leaves too few later rows to judge.")
+    return nanos_of(start)
+
+
+def _vouching(probing: Probing) -> tuple[str, ...]:
+    note = "You vouched for its models, so only rows after trained_until were judged."
+    return () if probing.trained_until is None else (note,)

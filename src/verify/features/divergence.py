@@ -1,0 +1,92 @@
+"""Put each diverging channel into words, with its own line of code."""
+
+import re
+from collections.abc import Iterator
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+from backtester.times import spell_nanos
+from verify.causality import wording
+from verify.causality.edits import Probe, Rewrite
+from verify.causality.explain import ADVICE, Leak, explain
+from verify.causality.prober import Witness
+from verify.causality.trace import first_departure
+from verify.features.report import Assessment, ChannelReport
+from verify.features.table import spell_row
+from verify.subjects.output import Output, spell_value
+from verify.subjects.runner import Runner
+from verify.subjects.subject import Description
+
+MOST_EXPLAINED = 8  # each takes some thirty more calls
+
+
+def divergences(
+    runner: Runner, real: Output, witnesses: list[Witness], description: Description
+) -> Iterator[ChannelReport]:
+    for witness in witnesses[:MOST_EXPLAINED]:
+        leak = explain(runner, real, witness, description)
+        yield _explained(runner, _located(runner, leak, description) if witnesses[1:] else leak)
+    for witness in witnesses[MOST_EXPLAINED:]:
+        facts, (first, second) = _facts(runner, witness), _values(witness)
+        summary = (
+            f"On {facts['bar']}, it is {spell_value(first)}. On a table that is the same up to "
+            f"{facts['cut']} but {witness.edit.description}, it is {spell_value(second)}."
+        )
+        yield _report(witness, summary, "", facts, None)
+
+
+def _values(witness: Witness) -> list[Any]:
+    return [witness.difference.first, witness.difference.second]
+
+
+def _facts(runner: Runner, witness: Witness) -> dict[str, Any]:
+    return {
+        "bar": spell_row(runner.sheet, witness.difference.time),
+        "cut": spell_row(runner.sheet, witness.edit.cut),
+        "probe": witness.edit.style,
+        "values": _values(witness),
+    }
+
+
+def _report(witness: Witness, summary: str, fix: str, facts: Any, tables: Any) -> ChannelReport:
+    kind = "MISSINGNESS" if None in _values(witness) else "VALUE"
+    name = witness.difference.channel
+    return ChannelReport(name, Assessment.DIVERGENCE_OBSERVED, summary, kind, fix, facts, tables)
+
+
+def _explained(runner: Runner, leak: Leak) -> ChannelReport:
+    sheet, witness = runner.sheet, leak.witness
+    (track,) = sheet.tracks.values()
+    headers = {field: str(sheet.frame.columns[at]) for field, at in track.columns.items()}
+    leak = replace(leak, columns=tuple(headers.get(name, name) for name in leak.columns))
+    summary = wording.leak_summary(leak, sheet.zone)
+    for time in (witness.difference.time, witness.edit.cut):  # numbered rows have invented times
+        summary = summary.replace(spell_nanos(time, sheet.zone), spell_row(sheet, time))
+    facts = wording.leak_facts(leak, sheet.zone) | _facts(runner, witness)
+    return _report(witness, summary, leak.fix, facts, leak.reproducer.tables(sheet))
+
+
+def _located(runner: Runner, leak: Leak, description: Description) -> Leak:
+    """The first line that goes astray is to blame for one channel, but not for all of several."""
+    stem = re.sub(r"(\[\d+\])+$", "", leak.witness.difference.channel).rpartition(".")[2]
+    named = rf"(?<!\w){re.escape(stem)}(?!\w)"
+    assigned = re.compile(rf"{named}['\"]?\]?\s*(=(?!=)|:)")
+    found: Any = next((hint for hint in description.hints if assigned.search(hint.code)), None)
+    if found is None:
+        edit = leak.witness.edit
+        probe = Probe(
+            replace(edit, hole=0) if isinstance(edit, Rewrite) else Rewrite(edit.cut, "shock")
+        )
+        traces = (runner.observe(side, trace=True).steps for side in (probe.unedited(), probe))
+        own = [[step for step in steps if re.search(named, step.variable)] for steps in traces]
+        found = first_departure(*own)
+    place = (found.file, found.line) if found else None
+    hint = next((hint for hint in description.hints if (hint.file, hint.line) == place), None)
+    is_fit = leak.cause in ("moving_split", "in_sample")
+    return replace(
+        leak,
+        where=f"{Path(found.file).name}, line {found.line}" if found else None,
+        code=found.code if found else None,
+        fix=hint.fix if hint and not is_fit else ADVICE[leak.cause][1],
+    )

@@ -1,0 +1,138 @@
+"""A file as a table for feature code: its own headers and row order, first column as the index."""
+
+import re
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from backtester.data.errors import DataError
+from backtester.data.files import ReadOptions
+from backtester.data.files.delimited import read_delimited
+from backtester.data.files.headers import meaning
+from backtester.data.files.numbers import find_decimal, looks_like_number, read_extra, read_numbers
+from backtester.data.files.stamps import (
+    looks_like_clock,
+    looks_like_date,
+    looks_like_stamp,
+    read_stamps,
+)
+from backtester.data.files.storage import Allowance, opening_bytes, read_bytes, read_parquet
+from backtester.data.files.table import Table, is_text
+from backtester.data.files.timeline import settle_times
+from backtester.data.sheet import FIELDS, Positions
+from backtester.times import to_index
+
+_TOTAL = re.compile(r"(grand )?totals?|sum(me)?|gesamt|average|mean", re.I)
+_FOOTER_ROWS = 30
+
+
+def read_table(path: Path, options: ReadOptions) -> tuple[pd.DataFrame, tuple[str, ...]]:
+    """The table, and notes on what was skipped or assumed."""
+    path, allowance = path.expanduser(), Allowance()
+    if opening_bytes(path).startswith(b"PAR1"):
+        table = Table(str(path), read_parquet(path, allowance), "")
+    else:
+        table = read_delimited(read_bytes(path, allowance), path, "", options)
+    _require_headers(table)
+    # With no column of times, as in a lone Close, the rows are numbered.
+    indexed = int(table.width > 1 and _role(table, 0) not in FIELDS)
+    if indexed and table.width > 2 and _mostly(table.sample(1), looks_like_clock):
+        indexed = 2
+    rows = _data_rows(table, bool(indexed)) if table.line_of else np.arange(len(table.frame))
+    if not len(rows):
+        raise DataError(f"{table.name} has no rows.")
+    kept = [at for at in range(indexed, table.width) if _header(table, at) or table.sample(at)]
+    numeric = [at for at in kept if _mostly(table.sample(at), looks_like_number)]
+    decimal = options.decimal or find_decimal(table, numeric, ())
+    frame = pd.DataFrame({at: _column(table, at, rows, decimal) for at in kept})
+    frame.columns = table.frame.columns[kept]
+    if indexed:
+        index = _index(table, rows, indexed == 2, options, decimal)
+        frame.index = index.rename(_header(table, 0) or None)
+    return frame, tuple(dict.fromkeys(table.notes))
+
+
+def _header(table: Table, at: int) -> str:
+    header = table.headers[at]
+    return str(header[0] if isinstance(header, tuple) else header)
+
+
+def _role(table: Table, at: int) -> str:
+    return meaning(_header(table, at))[0]
+
+
+def _mostly(sample: list[str], test: Any) -> bool:
+    return 2 * sum(map(test, sample)) > len(sample)
+
+
+def _require_headers(table: Table) -> None:
+    headers = table.frame.columns
+    if not table.width:
+        raise DataError(f"{table.name} has no columns.")
+    first, last = _header(table, 0), _header(table, table.width - 1)
+    if looks_like_stamp(first) or (looks_like_number(first) and looks_like_number(last)):
+        raise DataError(f"{table.name} has no header row. Add one, such as Date,Close.")
+    if repeated := [header for header in headers[headers.duplicated()] if header]:
+        raise DataError(f"{table.name} has two columns headed {repeated[0]!r}. Rename one.")
+
+
+def _data_rows(table: Table, indexed: bool) -> Positions:
+    """Without blank lines, captions, repeated headers and a closing total."""
+    cells = table.frame.to_numpy(dtype=object)
+    firsts = pd.Series(cells[:, 0], dtype=object).str.strip()
+    skipped = []
+    for row in np.flatnonzero(~firsts.str.match(r"[-+]?\d").to_numpy(dtype=bool)):
+        first, *rest = (cell.strip() for cell in cells[row])
+        if looks_like_stamp(first) or looks_like_number(first):
+            continue
+        is_total = row >= len(cells) - _FOOTER_ROWS and _TOTAL.fullmatch(first.strip(" :"))
+        if is_total or not any(map(looks_like_number, rest)):
+            # Where rows are only numbered, an empty cell amid them is a missing value.
+            is_gap = not indexed and (firsts[row + 1 :] != "").any()
+            skipped += [] if is_gap else [row]
+    table.note_skipped(np.array(skipped), "with no data, such as a blank, caption or total")
+    return np.delete(np.arange(len(cells)), np.array(skipped, dtype=np.intp))
+
+
+def _column(table: Table, at: int, rows: Positions, decimal: str) -> Any:
+    if not table.line_of:
+        return table.frame.iloc[:, at].array
+    cells = table.cells(at).take(rows)
+    if _role(table, at) in FIELDS and _mostly(table.sample(at), looks_like_number):
+        numbers, unreadable = read_numbers(cells, decimal)
+        if unreadable.any():
+            bad = int(unreadable.argmax())
+            cause = f"{cells[bad].as_py()[:60]!r} under {_header(table, at)!r} is not a number."
+            raise table.error(rows[bad], f"{cause} Correct it, or leave it empty.")
+        return numbers
+    column = (read := read_extra(cells, decimal)).to_pandas()
+    if not is_text(read):
+        return column.array
+    words = column.str.strip()
+    if words.str.lower().isin(["true", "false"]).all():
+        return (words.str.lower() == "true").to_numpy(dtype=bool)
+    return words.mask(words == "").array
+
+
+def _index(
+    table: Table, rows: Positions, has_clocks: bool, options: ReadOptions, decimal: str
+) -> "pd.Index[Any]":
+    def error(at: int, cause: str) -> DataError:
+        return table.error(rows[at], cause)
+
+    cells = table.cells(0).take(rows)
+    clocks = table.cells(1).take(rows) if has_clocks else None
+    try:
+        stamps = read_stamps(cells, clocks, options, decimal, error)
+    except DataError as fault:
+        if options.date_format or _mostly(table.sample(0), looks_like_date):
+            raise
+        numbers, _ = read_numbers(cells, decimal)
+        if not (np.abs(numbers) < 1e7).all() or (numbers % 1).any():
+            raise DataError(
+                f"{fault} The first column is the index, so it must hold times or row numbers."
+            ) from None
+        return pd.Index(numbers.astype(np.int64))
+    return to_index(*settle_times(stamps, table, options, error))

@@ -1,0 +1,143 @@
+"""Pin a check to its code, and later tell whether the same code finds the same again."""
+
+import hashlib
+import math
+import os
+import platform
+from collections.abc import Iterator, Mapping
+from dataclasses import replace
+from importlib import metadata
+from pathlib import Path, PureWindowsPath
+from typing import Any
+
+from verify.certificates.documents import plain
+from verify.features.check import named
+from verify.features.folder import Recording, ReplayError, Settings
+from verify.features.report import FeatureReport, listed
+from verify.subjects.loading import FileSource
+
+
+def default_root(settings: Settings) -> Path:
+    """The current folder, or else the nearest one that holds all the code."""
+    files, here = _files(settings), Path.cwd().resolve()
+    if all(file.is_relative_to(here) for file in files):
+        return here
+    return Path(os.path.commonpath([file.parent for file in files]))
+
+
+def relative_to(root: Path, settings: Settings) -> Settings:
+    return _with_paths(settings, lambda path: _relative(Path(path).expanduser(), root))
+
+
+def hashes(settings: Settings, root: Path) -> dict[str, str]:
+    """Of the named files, the user's modules that they import, and declared models."""
+    found = {}
+    for file in _files(settings):
+        name = _relative(file, root)
+        try:
+            with file.open("rb") as stream:
+                found[name] = hashlib.file_digest(stream, "sha256").hexdigest()
+        except OSError as error:
+            raise ReplayError(f"Cannot read {file}: {error.strerror}.") from None
+    return dict(sorted(found.items()))
+
+
+def admit(recording: Recording, root: Path, allow_modified: bool) -> tuple[Settings, list[str]]:
+    """The settings with their paths under `root`, and the files that changed. Runs no code."""
+    if recording.settings.command not in ("check", "check-bt"):
+        raise ReplayError(f"A replay cannot run the command {recording.settings.command!r}.")
+    for name in recording.files:
+        _under(root, name)
+    settings = _with_paths(recording.settings, lambda name: str(_existing(root, name)))
+    then, now = recording.files, hashes(settings, root)
+    changed = sorted(name for name in then.keys() | now.keys() if then.get(name) != now.get(name))
+    if changed and not allow_modified:
+        raise ReplayError(
+            f"Changed since the check: {listed(changed)}. Nothing was run. "
+            "Pass --allow-modified to replay with the files as they are now."
+        )
+    return settings, changed
+
+
+def _files(settings: Settings) -> list[Path]:
+    specs = filter(None, (settings.code, settings.prepare))
+    code = [file for spec in specs for file in FileSource(str(named(spec)), {}).files()]
+    return [file.resolve() for file in (*code, *map(Path, settings.model_files))]
+
+
+def _with_paths(settings: Settings, moved: Any) -> Settings:
+    def spec(text: str) -> str:
+        file, _, name = str(named(text)).rpartition(":")
+        return f"{moved(file)}:{name}"
+
+    return replace(
+        settings,
+        code=spec(settings.code),
+        prepare=settings.prepare and spec(settings.prepare),
+        model_files=list(map(moved, settings.model_files)),
+    )
+
+
+def _relative(file: Path, root: Path) -> str:
+    file, root = file.resolve(), root.resolve()
+    if not file.is_relative_to(root):
+        raise ReplayError(f"{file} is outside {root}. Give a --root that holds all the code.")
+    return file.relative_to(root).as_posix()
+
+
+def _under(root: Path, name: str) -> Path:
+    try:
+        path = (root / name).resolve()
+        if not PureWindowsPath(name).anchor and path.is_relative_to(root.resolve()):
+            return path
+    except (OSError, ValueError, RuntimeError):  # a null byte, or links in a loop
+        pass
+    raise ReplayError(f"The replay names {name!r}, which is outside {root.resolve()} (--root).")
+
+
+def _existing(root: Path, name: str) -> Path:
+    if not os.path.isfile(path := _under(root, name)):  # noqa: PTH113 (never raises)
+        raise ReplayError(
+            f"There is no {name} under {root.resolve()}. Give the folder that holds it as --root."
+        )
+    return path
+
+
+def versions(command: str) -> dict[str, str]:
+    packages = ["probation", "numpy", "pandas", *["backtesting"] * (command == "check-bt")]
+    return {"python": platform.python_version(), **{p: metadata.version(p) for p in packages}}
+
+
+def outcome_of(report: FeatureReport) -> dict[str, Any]:
+    """The facts that must repeat, without the wording, which may change between releases."""
+    outcome: dict[str, Any] = {"the check": {"status": report.status}}
+    for section in report.sections.values():
+        for channel in section.channels:
+            facts = {key: channel.evidence.get(key) for key in ("bar", "values") if channel.kind}
+            outcome[f"{section.name}: {channel.name}"] = {"status": channel.status, **facts}
+    return dict(plain(outcome))
+
+
+def differences(then: Mapping[str, Any], now: Mapping[str, Any]) -> Iterator[str]:
+    for name in dict.fromkeys([*then, *now]):
+        if not _same(then.get(name), now.get(name)):
+            yield f"{name} was {_spelled(then.get(name))}, and is now {_spelled(now.get(name))}."
+
+
+def _same(a: Any, b: Any) -> bool:
+    """Another machine's arithmetic may differ in the last digits."""
+    match a, b:
+        case float(), float():
+            return math.isclose(a, b, rel_tol=1e-9, abs_tol=1e-12)
+        case list(), list():
+            return len(a) == len(b) and all(map(_same, a, b))
+        case dict(), dict():
+            return a.keys() == b.keys() and all(_same(a[key], b[key]) for key in a)
+    return bool(a == b)
+
+
+def _spelled(facts: Mapping[str, Any] | None) -> str:
+    if facts is None:
+        return "absent"
+    where = f" on {facts['bar']}, with {facts.get('values')}" if "bar" in facts else ""
+    return f"{facts.get('status')}{where}".replace("None", "missing")

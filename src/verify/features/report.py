@@ -1,0 +1,168 @@
+"""What a check of features found, and how it shows itself."""
+
+import html
+import io
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field
+from enum import StrEnum
+from typing import Any
+
+import pandas as pd
+from rich.console import Console, Group
+from rich.padding import Padding
+
+from verify.certificates.documents import plain
+from verify.report.terminal import text
+
+
+class Assessment(StrEnum):
+    DIVERGENCE_OBSERVED = "DIVERGENCE_OBSERVED"
+    NOT_ASSESSED = "NOT_ASSESSED"
+    NO_DIVERGENCE_OBSERVED = "NO_DIVERGENCE_OBSERVED"
+
+
+COLOURS = dict(zip(Assessment, ("red", "yellow", "green"), strict=True))
+MOST_NAMES = 12
+
+
+@dataclass(frozen=True, eq=False)
+class ChannelReport:
+    """One column, attribute or kind of order.
+
+    For a divergence, `kind` is "VALUE" or "MISSINGNESS", and `reproducer` is two tables that
+    agree up to a bar on which the channel differs.
+    """
+
+    name: str
+    status: Assessment
+    summary: str
+    kind: str | None = None
+    fix: str = ""
+    evidence: Mapping[str, Any] = field(default_factory=dict)
+    reproducer: tuple[pd.DataFrame, pd.DataFrame] | None = field(default=None, repr=False)
+
+    def to_dict(self) -> dict[str, Any]:
+        names = "name", "status", "kind", "summary", "fix", "evidence"
+        return {name: plain(getattr(self, name)) for name in names}
+
+
+@dataclass(frozen=True, eq=False)
+class Section:
+    """Channels that were probed together. `blocked` says that none of them can be cleared."""
+
+    name: str
+    status: Assessment
+    reason: str
+    channels: tuple[ChannelReport, ...] = ()
+    coverage: Mapping[str, Any] = field(default_factory=dict)
+    blocked: bool = False
+
+    def to_dict(self) -> dict[str, Any]:
+        channels = [channel.to_dict() for channel in self.channels]
+        facts = {"status": self.status, "reason": self.reason, "coverage": self.coverage}
+        return {**plain(facts), "channels": channels}
+
+
+@dataclass(frozen=True, repr=False, eq=False)
+class FeatureReport:
+    """`sections` has "features", or for a backtesting.py strategy "state" and "orders"."""
+
+    name: str
+    sections: Mapping[str, Section]
+    notes: tuple[str, ...] = ()
+
+    @property
+    def status(self) -> Assessment:
+        return self._decisive.status
+
+    @property
+    def reason(self) -> str:
+        return self._decisive.reason
+
+    @property
+    def channels(self) -> dict[str, ChannelReport]:
+        return {c.name: c for section in self.sections.values() for c in section.channels}
+
+    @property
+    def _decisive(self) -> Section:
+        return max(
+            reversed(list(self.sections.values())),
+            key=lambda section: (
+                section.status is Assessment.DIVERGENCE_OBSERVED,
+                section.blocked,
+                section.status is Assessment.NO_DIVERGENCE_OBSERVED,
+            ),
+        )
+
+    def to_dict(self) -> dict[str, Any]:
+        """As `probation check --json` prints it."""
+        return {
+            "name": self.name,
+            "status": self.status.value,
+            "reason": self.reason,
+            "sections": {name: section.to_dict() for name, section in self.sections.items()},
+            "notes": list(self.notes),
+        }
+
+    def _lines(self) -> Iterator[tuple[int, str, str]]:
+        """Each line's depth, words and style."""
+        yield 0, self.name, "bold"
+        alone = len(self.sections) == 1
+        if not alone:
+            yield 0, self.status, f"bold {COLOURS[self.status]}"
+        for section in self.sections.values():
+            title = "" if alone else f"{section.name.title()}: "
+            yield 0, f"{title}{section.status}: {section.reason}", f"bold {COLOURS[section.status]}"
+            for (status, kind, summary, fix), names in _alike(section.channels).items():
+                label = f"{kind} divergence" if kind else status
+                yield 1, f"{listed(names)}: {label}", COLOURS[status]
+                yield 2, summary, ""
+                if fix:
+                    yield 2, f"Fix: {fix}", "cyan"
+        yield from ((0, note, "") for note in self.notes)
+
+    def __rich__(self) -> Group:
+        return Group(
+            *(
+                Padding(text(words, style), (0, 0, 0, 2 * depth), expand=False)
+                for depth, words, style in self._lines()
+            )
+        )
+
+    def __repr__(self) -> str:
+        buffer = io.StringIO()
+        Console(file=buffer, width=100, force_jupyter=False, color_system=None).print(self)
+        return "\n".join(line.rstrip() for line in buffer.getvalue().splitlines())
+
+    def _repr_html_(self) -> str:
+        return "".join(
+            f'<div style="margin:0.2em 0 0.2em {1.5 * depth}em;{_css(style)}">'
+            f"{html.escape(words)}</div>"
+            for depth, words, style in self._lines()
+        )
+
+
+def listed(names: list[str]) -> str:
+    more = len(names) - MOST_NAMES
+    return ", ".join(names[:MOST_NAMES]) + f" and {more:,} more" * (more > 0)
+
+
+def _alike(
+    channels: tuple[ChannelReport, ...],
+) -> dict[tuple[Assessment, Any, str, str], list[str]]:
+    """Worst first, with the names of all channels of which the same is said."""
+    groups: dict[tuple[Assessment, Any, str, str], list[str]] = {}
+    for c in sorted(channels, key=lambda channel: list(Assessment).index(channel.status)):
+        groups.setdefault((c.status, c.kind, c.summary, c.fix), []).append(c.name)
+    return groups
+
+
+def _css(style: str) -> str:
+    rules = {
+        "bold": "font-weight:bold",
+        "red": "color:#d1242f",
+        "yellow": "color:#b07d00",
+        "green": "color:#1a8a3f",
+        "cyan": "font-style:italic",
+    }
+    return ";".join(rules[word] for word in style.split())

@@ -1,0 +1,112 @@
+"""Any table as a Sheet. Unlike prices, it is never sorted or tidied: the code sees it as it is."""
+
+from datetime import tzinfo
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from backtester.data.errors import DataError
+from backtester.data.files import ReadOptions
+from backtester.data.files.headers import meaning
+from backtester.data.files.stamps import read_stamps
+from backtester.data.files.table import Table
+from backtester.data.sheet import FIELDS, Sheet, Track
+from backtester.times import Nanos, spell_nanos, to_index
+
+FEWEST_ROWS = 5
+# Numbered rows get invented times, a minute apart and none at midnight.
+FIRST_STEP, STEP = pd.Timestamp("2000-01-01 00:00:01").value, 60 * 10**9
+
+
+class UnusableTableError(ValueError):
+    """A table whose rows have no one order in time, so that it has no future to cut."""
+
+
+def sheet_of(frame: pd.DataFrame) -> Sheet:
+    if len(frame) < FEWEST_ROWS or not len(frame.columns):
+        raise UnusableTableError(f"the table needs a column and at least {FEWEST_ROWS} rows")
+    if frame.index.nlevels > 1:
+        raise UnusableTableError("the index has several levels. Check one symbol at a time")
+    table = Table("The table", frame, "", is_file=False)
+    at, times, zone = _times(table)
+    labels = frame.index if at is None else to_index(times, zone)
+    _require_order(labels)
+    columns = {
+        field: column
+        for field, column in field_columns(frame).items()
+        if field == "volume" or not (frame.iloc[:, column] <= 0).any()  # futures use logarithms
+    }
+    values = {
+        field: frame.iloc[:, column].to_numpy(dtype=float, na_value=np.nan)
+        for field, column in columns.items()
+    }
+    extras = tuple(c for c in range(table.width) if c != at and c not in columns.values())
+    track = Track(times, values, np.arange(len(frame)), columns)
+    return Sheet(frame, times, labels, zone, {"table": track}, extras)
+
+
+def field_columns(frame: pd.DataFrame) -> dict[str, int]:
+    """Whichever of open, high, low, close and volume it has, by position."""
+    ranked = sorted(
+        (meaning(str(part))[::-1], at)
+        for at, header in enumerate(frame.columns)
+        for part in (header if isinstance(header, tuple) else [header])
+        if frame.dtypes.iloc[at].kind in "iuf"
+    )
+    columns: dict[str, int] = {}
+    for (_, role), at in ranked:
+        if role in FIELDS and at not in columns.values():
+            columns.setdefault(role, at)
+    return columns
+
+
+def spell_row(sheet: Sheet, time: int) -> str:
+    if isinstance(sheet.labels, pd.DatetimeIndex):
+        return spell_nanos(time, sheet.zone)
+    return f"row {sheet.labels[int(sheet.times.searchsorted(time))]}"
+
+
+def _times(table: Table) -> tuple[int | None, Nanos, tzinfo | None]:
+    """From the index or, if that only numbers the rows, from a column that is headed as a time."""
+    if not pd.api.types.is_numeric_dtype(table.frame.index):
+        try:
+            return table.width, *_read_times(table, table.width)
+        except DataError as error:
+            cause = str(error).removesuffix(".")
+            raise UnusableTableError(
+                f"the index holds neither times nor numbers. {cause}"
+            ) from None
+    meanings = [meaning(str(header)) for header in table.frame.columns]
+    for _, at in sorted((rank, at) for at, (role, rank) in enumerate(meanings) if role == "date"):
+        try:
+            return at, *_read_times(table, at)
+        except DataError as error:
+            if pd.api.types.is_datetime64_any_dtype(table.frame.iloc[:, at]):
+                raise UnusableTableError(str(error).removesuffix(".")) from None
+    return None, FIRST_STEP + STEP * np.arange(len(table.frame), dtype=np.int64), None
+
+
+def _read_times(table: Table, at: int) -> tuple[Nanos, tzinfo | None]:
+    stamps = read_stamps(table.cells(at), None, ReadOptions(), ".", table.error)
+    return (stamps.wall, None) if stamps.instants is None else (stamps.instants, stamps.zone)
+
+
+def _require_order(labels: "pd.Index[Any]") -> None:
+    if labels.hasnans:
+        raise UnusableTableError("the index has a missing label. Fill it in")
+    if labels.has_duplicates:
+        raise UnusableTableError(
+            f"the time index is duplicated: {_spelled(labels[labels.duplicated()][0])} comes more "
+            "than once. Keep one row for each time, and check one symbol at a time"
+        )
+    if not labels.is_monotonic_increasing:
+        at = int(np.argmax(labels[1:] < labels[:-1]))
+        raise UnusableTableError(
+            f"the time index is unordered: {_spelled(labels[at + 1])} comes after "
+            f"{_spelled(labels[at])}. Sort the rows, oldest first"
+        )
+
+
+def _spelled(label: object) -> str:
+    return str(label).removesuffix(" 00:00:00")
