@@ -52,7 +52,9 @@ class Elaborate(Eager):
         self.forecast = self.I(lambda: np.full(len(self.data), np.nan))
         self.bands = self.I(lambda: (self.level * 0.9, self.level * 1.1))
         self.weekly = resample_apply("W-FRI", lambda s: s.rolling(2).mean(), self.data.Close)
-        self.base, self.log, self.weights = self.data.Close[:20].mean(), [], [0.2, 0.3, 0.5]
+        self.base, self.log, self.weights = self.data.Close[:20].mean(), [], (0.2, 0.3, 0.5)
+        self.by_date, self.by_bar = self.data.Close.s.to_dict(), dict(enumerate(self.data.Close))
+        self.highs = [close for close in self.data.Close if close > 104]
 
     def next(self):
         self.forecast[-1] = self.data.Close[-1]
@@ -68,7 +70,7 @@ class NoState(Strategy):
         for order in self.orders:
             order.cancel()
         if self.data.Close[-1] > self.data.Close[-2]:
-            self.buy(size=1, limit=self.data.Close[-1] * 0.995)
+            self.buy(size=1, limit=self.data.Close[-1] - 500 * self.data.pip)
 
 class Idle(Cross):
     def next(self):
@@ -90,6 +92,11 @@ class WholeMean(Strategy):
     def next(self):
         if self.data.Close[-1] < self._mean:
             self.buy(size=1)
+
+class WholeFit(Cross):
+    def init(self):
+        super().init()
+        self.line = np.polyfit(range(len(self.data)), self.data.Close, 1)
 
 class Burglar(Idle):
     def next(self):
@@ -141,6 +148,7 @@ def outcome(report):
         ("Idle", (CLEAN, CLEAN, UNKNOWN)),
         ("Broken", (UNKNOWN, CLEAN, UNKNOWN)),
         ("UnusedLabel", (DIVERGES, DIVERGES, CLEAN)),
+        ("WholeFit", (DIVERGES, DIVERGES, CLEAN)),
         ("Peek", (DIVERGES, DIVERGES, DIVERGES)),
         ("WholeMean", (DIVERGES, DIVERGES, DIVERGES)),
         ("Burglar", (DIVERGES, CLEAN, DIVERGES)),
@@ -151,7 +159,7 @@ def test_state_and_orders_are_judged_apart(file, name, expected):
     assert outcome(report) == expected, report
 
 
-def test_a_base_classs_private_backfilled_atr_is_found(file):
+def test_a_private_backfilled_atr_in_a_base_class_is_found(file):
     report = check(file, "Trailing")
     assert report.channels["self._TrailingStrategy__atr"].kind == "MISSINGNESS"
     assert "not that it was traded" in report.notes[0]
@@ -187,6 +195,24 @@ def test_other_tables_and_broker_settings_accuse_nobody(file, raw, broker):
 def test_a_mistake_in_the_call_is_raised(file, name, options, cause):
     with pytest.raises(UsageError, match=cause):
         check(file, name, **options)
+
+
+def test_a_class_and_its_prepare_function_may_live_in_memory():
+    from backtesting import Strategy
+
+    class Follower(Strategy):
+        def init(self):
+            pass
+
+        def next(self):
+            if self.data.Up[-1]:
+                self.buy(size=1)
+
+    def prepare(df):
+        return df.assign(Up=df.Close.shift(-1) > df.Close)
+
+    report = check_backtesting(Follower, table(), prepare=prepare, max_calls=30)
+    assert outcome(report) == (DIVERGES,) * 3
 
 
 def test_an_untested_version_is_refused(file, monkeypatch):

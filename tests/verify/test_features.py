@@ -1,3 +1,6 @@
+import re
+import subprocess
+import sys
 from decimal import Decimal
 
 import numpy as np
@@ -6,6 +9,7 @@ import pytest
 
 from backtester import UsageError
 from backtester.data.synthetic import random_walk
+from helpers import ROOT
 from verify import check_features
 
 DIVERGES, CLEAN, UNKNOWN = "DIVERGENCE_OBSERVED", "NO_DIVERGENCE_OBSERVED", "NOT_ASSESSED"
@@ -40,6 +44,7 @@ HONEST = {
     "rows": lambda df: np.vstack([df["Close"].shift(n) for n in (1, 2, 3)]),
     "tuple": lambda df: (mean(df), df["Close"].diff().to_numpy()),
     "nested": lambda df: {"a": {"b": mean(df)}, "c": df[["Close"]].diff()},
+    "by date": lambda df: mean(df).to_dict(),
     "records": lambda df: df.diff().to_dict("records"),
     "warm-up dropped": lambda df: mean(df).dropna(),
     "newest first": lambda df: mean(df)[::-1],
@@ -228,3 +233,13 @@ def test_column_names_stay_text_in_a_terminal_and_a_notebook():
     assert "<b>[red]x [2J" in repr(report)
     assert "&lt;b&gt;[red]x" in report._repr_html_()
     assert "<b>" not in report._repr_html_()
+
+
+def test_the_example_finds_the_filled_warm_up_and_prices_it():
+    script = ROOT / "examples/backfilled_atr.py"
+    printed = subprocess.run([sys.executable, script], capture_output=True, text=True).stdout
+    assert "atr_filled: MISSINGNESS divergence" in printed
+    assert "atr: NO_DIVERGENCE_OBSERVED" in printed
+    assert "REJECT: it looks ahead" in printed
+    worth = re.search(r"Sharpe ratio is (\S+); replayed point in time, it has (\S+)\.", printed)
+    assert float(worth[1]) > 0 > float(worth[2])  # only hindsight sidesteps the storm

@@ -63,7 +63,7 @@ def _section(name: str, runner: Runner, real: Output, description: Description) 
         reason += f" Also, {blocker}." if blocker and runner.accesses else ""
     elif blocker:
         reason = f"{blocker}."
-    elif any(channel.summary == READS_OTHER_ROWS for channel in channels.values()):
+    elif any(channel.evidence.get("reads_other_rows") for channel in channels.values()):
         status = Assessment.NO_DIVERGENCE_OBSERVED
         reason = wording.coverage_summary(findings)
         reason += f" Not assessed: {listed(aside)}." if aside else ""

@@ -83,12 +83,13 @@ def check_backtesting(
         sections = {name: not_assessed(name, str(error)) for name in ("state", "orders")}
         return FeatureReport(source.name, sections, notes)
     first, middle = _first_judged(sheet, probing), int(sheet.times[len(sheet.times) // 2])
-    at_init = backtesting_py.StateSubject(source, terms, first, middle)
+    shared = source, terms, first, backtesting_py.sample_closes(sheet)
+    at_init = backtesting_py.StateSubject(*shared, middle)
     state, record = assess("state", at_init, sheet, probing, first)
     if record is None:
         orders = not_assessed("orders", state.reason)
     else:
-        in_next = backtesting_py.OrderSubject(source, terms, first, frozenset(record["blank"]))
+        in_next = backtesting_py.OrderSubject(*shared, frozenset(record["blank"]))
         orders, _ = assess("orders", in_next, sheet, probing, first)
     notes += (AFTER_STATE,) * (state.status is Assessment.DIVERGENCE_OBSERVED)
     return FeatureReport(

@@ -38,6 +38,8 @@ def read_table(path: Path, options: ReadOptions) -> tuple[pd.DataFrame, tuple[st
     _require_headers(table)
     # With no column of times, as in a lone Close, the rows are numbered.
     indexed = int(table.width > 1 and _role(table, 0) not in FIELDS)
+    if not indexed:
+        table.notes.append(f"The first column is {_header(table, 0)!r}, so the rows are numbered.")
     if indexed and table.width > 2 and _mostly(table.sample(1), looks_like_clock):
         indexed = 2
     rows = _data_rows(table, bool(indexed)) if table.line_of else np.arange(len(table.frame))
@@ -110,6 +112,10 @@ def _column(table: Table, at: int, rows: Positions, decimal: str) -> Any:
     column = (read := read_extra(cells, decimal)).to_pandas()
     if not is_text(read):
         return column.array
+    if _mostly(table.sample(at), looks_like_number):
+        table.notes.append(
+            f"Read {_header(table, at)!r} as text, since not every cell is a number."
+        )
     words = column.str.strip()
     if words.str.lower().isin(["true", "false"]).all():
         return (words.str.lower() == "true").to_numpy(dtype=bool)

@@ -77,7 +77,9 @@ class FeatureReport:
 
     @property
     def reason(self) -> str:
-        return self._decisive.reason
+        if len({section.reason for section in self.sections.values()}) == 1:
+            return self._decisive.reason
+        return " ".join(f"{s.name.title()}: {s.reason}" for s in self.sections.values())
 
     @property
     def channels(self) -> dict[str, ChannelReport]:

@@ -23,7 +23,6 @@ from backtester.isolation.origin import is_user_defined
 from backtester.times import to_index
 from verify.features.table import field_columns
 from verify.subjects.features import (
-    ARRAYS,
     SCALARS,
     Channels,
     IncomparableError,
@@ -49,7 +48,7 @@ BROKER_DEFAULTS = {
 }
 LIBRARY_ATTRIBUTES = ("_broker", "_data", "_params", "_indicators")
 ORDER_TERMS = {"limit": "limit", "stop": "stop", "sl": "stop-loss", "tp": "take-profit"}
-FEW_VALUES = 32  # as many as a fit has coefficients
+FEW_VALUES = 8  # as many as a simple fit has coefficients
 
 
 def require_tested_version() -> None:
@@ -110,6 +109,7 @@ class _Adapter:
     source: Source
     broker: Mapping[str, Any]
     first: int  # the earliest time that is judged
+    closes: Floats | None  # some of the real ones
 
     def describe(self, sheet: Sheet) -> Description:
         import backtesting
@@ -132,10 +132,11 @@ class _Adapter:
             frame = prepare(sheet.copy_frame()) if prepare else sheet.copy_frame()
             if not isinstance(frame, pd.DataFrame):
                 raise TypeError(f"prepare must return a DataFrame, not {type(frame).__name__}")
-            bars, watcher.rows = _as_bars(frame, sheet)
+            (bars, watcher.rows), closes = _as_bars(frame, sheet), self.closes
 
             class Watched(strategy):  # type: ignore[misc, valid-type]
                 def init(self) -> None:
+                    _pin_pip(self.data, closes)
                     super().init()
                     watcher.after_init(self)
 
@@ -147,6 +148,18 @@ class _Adapter:
                 backtest = backtesting.Backtest(bars, Watched, **self.broker)
                 with contextlib.redirect_stderr(io.StringIO()):
                     backtest.run(**params)
+
+
+def sample_closes(sheet: Sheet) -> Floats | None:
+    (track,) = sheet.tracks.values()
+    closes = track.values.get("close")
+    return None if closes is None else closes[:: 1 + len(closes) // 500]
+
+
+def _pin_pip(data: Any, closes: Floats | None) -> None:
+    """The library infers the tick size from all closes. Invented prices must not change it."""
+    if closes is not None:
+        data._Data__pip = type(data)(pd.DataFrame({"Close": closes}).dropna()).pip
 
 
 def _as_bars(frame: pd.DataFrame, sheet: Sheet) -> tuple[pd.DataFrame, Positions]:
@@ -258,10 +271,17 @@ class _State(Channels):
             self.found[name] = placed(repeated, self._settled_bars, self.size)
         elif is_user_defined(type(value)) and hasattr(value, "__dict__"):
             self.add(name, vars(value))
-        elif isinstance(value, ARRAYS) and 0 < len(value) <= FEW_VALUES:
-            self.add(name, dict(enumerate(value)))
+        elif _are_coefficients(value):
+            for at, number in enumerate(value):
+                self.add(f"{name}[{at}]", number)
         elif not (hasattr(value, "__len__") and len(value) == 0):
             raise IncomparableError(cause)
+
+
+def _are_coefficients(value: Any) -> bool:
+    """Not a list, which may honestly hold later events as an indicator holds later values."""
+    is_fixed = isinstance(value, tuple) or (isinstance(value, np.ndarray) and value.dtype == float)
+    return is_fixed and 0 < len(value) <= FEW_VALUES
 
 
 @dataclass

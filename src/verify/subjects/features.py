@@ -1,7 +1,7 @@
 """A feature function as a subject, and how whatever it returns becomes channels."""
 
 import inspect
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from datetime import date, time, timedelta
 from decimal import Decimal
@@ -22,6 +22,7 @@ from verify.subjects.subject import Description
 NUMBERS = (Real, Decimal, np.bool_)
 SPELLED = (str, bytes, date, time, timedelta, Enum, pd.Period, pd.Interval)
 SCALARS = (*NUMBERS, *SPELLED, np.datetime64)
+MOST_FIELDS = 100
 ARRAYS = (np.ndarray, pd.Index, pd.api.extensions.ExtensionArray, list, tuple, range)
 
 
@@ -83,6 +84,12 @@ class Channels:
         self.set_aside: dict[str, str] = {}  # the cause, by name
 
     def add(self, name: str, value: Any) -> None:
+        if isinstance(value, Mapping) and value and _all_scalars(value.values()):
+            if all(isinstance(key, date | np.datetime64) for key in value):
+                value = pd.Series(list(value.values()), pd.DatetimeIndex(list(value)))
+            elif not all(isinstance(key, str) for key in value) or len(value) > MOST_FIELDS:
+                self.set_aside[self._unused(name or "the result")] = "it is a look-up table"
+                return
         if parts := list(_parts(value)):
             for key, part in parts:
                 self.add(_joined(name, key), part)
@@ -136,6 +143,10 @@ class Channels:
             count += 1
             unused = f"{name} (no. {count})"
         return unused
+
+
+def _all_scalars(values: Iterable[Any]) -> bool:
+    return all(value is None or isinstance(value, SCALARS) for value in values)
 
 
 def _parts(value: Any) -> Iterator[tuple[Any, Any]]:
