@@ -128,7 +128,11 @@ def test_a_crash_is_a_finding_and_its_text_stays_text(on_file, command):
 @pytest.mark.parametrize("separator", [",", ";", "\t"])
 def test_actions_and_limits_come_from_files(on_file, tmp_path, encoding, separator):
     table = "My actions\r\n\r\nDate,Symbol,Dividend,Split\r\n2024-01-10, AAA ,0.25,0\r\n,,,\r\n"
-    (tmp_path / "a.csv").write_bytes(table.replace(",", separator).encode(encoding))
+    (tmp_path / "a.csv").write_bytes(
+        table.replace(",", separator)
+        .replace(".", "," if separator == ";" else ".")
+        .encode(encoding)
+    )
     (tmp_path / "l.toml").write_bytes('allowed_symbols = ["AAA"]\r\n'.encode(encoding))
     code = (
         "from backtester import OrderEvent\nclass S:\n  def on_market_event(self, e, d):\n"

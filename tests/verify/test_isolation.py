@@ -95,6 +95,15 @@ def test_state_left_on_a_library_gets_each_call_its_own_process(judge, options):
         vars(np).pop("kept_mean", None)
 
 
+def test_a_value_that_an_earlier_run_left_on_a_library_hides_no_leak(judge, monkeypatch):
+    monkeypatch.setattr(np, "kept_mean", 100.0, raising=False)
+    body = (
+        "if not hasattr(np, 'kept_mean'): np.kept_mean = df['close'].mean()\n"
+        "    return df['close'] < np.kept_mean"
+    )
+    assert judge(body, "import numpy as np").check("causality").status == "fail"
+
+
 def test_a_helper_imported_inside_a_function_starts_afresh_too(tmp_path, monkeypatch):
     (tmp_path / "memo_helper.py").write_text("MEMO = {}\n")
     monkeypatch.syspath_prepend(tmp_path)

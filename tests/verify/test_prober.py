@@ -336,3 +336,23 @@ def test_reaching_into_the_handles_private_tables_is_caught():
 
     tables = {"news": Published(pd.DataFrame({"at": ["2015-09-01"]}), "at")}
     assert judge(Snoop, tables=tables).check("causality").status == "fail"
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_a_decision_that_counts_on_a_trade_still_open_is_found_among_many(seed):
+    def sized_by_last_trade(df):
+        entries = df.index[(df.index % 20 == 0) | (df.index == 505)]
+        outcome = (df["close"].shift(-8) / df["close"])[entries].shift().fillna(1)
+        return (outcome / 2).reindex(df.index)
+
+    check = judge(sized_by_last_trade, random_walk(900), seed=seed).check("causality")
+    assert check.status == "fail"
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_a_branch_that_runs_once_is_found_by_its_rare_value(seed):
+    def once(df):
+        peeks = (df.index == 333) & (df["close"].shift(-1) > 0)
+        return np.where(peeks, 0.7, trend(df) * 0.5)
+
+    assert judge(once, random_walk(900), seed=seed).check("causality").status == "fail"

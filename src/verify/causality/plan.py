@@ -40,6 +40,8 @@ def plan(sheet: Sheet, real: Output, echoes: Nanos, calls: int, seed: int) -> li
         (2, map(Truncation, _in_turn([_ladder(cuts), near(_awakenings(real), 0, -1, 1)]))),
         (1, map(Truncation, spread(cuts))),
         (2, map(Truncation, near(turns, 0, -1))),
+        (2, map(Truncation, near(_crowded(cuts[changed & active], cuts, phase), 0))),
+        (1, map(Truncation, near(_odd_outputs(real), 0))),
         (6, map(Truncation, near(unusual, 0, -1, 1))),
         (2, _shocks(near(odd_runs, 0), seed)),
         (1, _rewrites(anywhere, seed)),
@@ -86,6 +88,26 @@ def _awakenings(real: Output) -> list[int]:
         for has in (present, present & (values != 0) if values.dtype.kind == "f" else present):
             firsts.update(real.times[np.flatnonzero(has)[:1]].tolist())
     return sorted(firsts)
+
+
+def _crowded(decisions: Nanos, cuts: Nanos, phase: float) -> Iterator[int]:
+    """Decisions hard on the heels of another, whose outcome they cannot know yet."""
+    waits = (
+        np.diff(cuts.searchsorted(decisions)) + (phase + GOLDEN * np.arange(1, len(decisions))) % 1
+    )
+    return map(int, decisions[1:][np.argsort(waits)])
+
+
+def _odd_outputs(real: Output) -> Iterator[int]:
+    """A rare or extreme value is the mark of a branch that seldom runs."""
+    rarity, size = np.zeros(len(real.times)), np.zeros(len(real.times))
+    values: Any
+    for values in real.channels.values():
+        if values.dtype.kind == "f" and (magnitudes := abs(np.nan_to_num(values))).any():
+            _, which, counts = np.unique(magnitudes, return_inverse=True, return_counts=True)
+            rarity = np.maximum(rarity, counts.max() / counts[which])
+            size = np.maximum(size, magnitudes / magnitudes.max())
+    return _in_turn(real.times[np.argsort(-score, kind="stable")] for score in (rarity, size))
 
 
 def _unusual(sheet: Sheet, cuts: Nanos) -> tuple[Iterator[int], Iterator[int]]:

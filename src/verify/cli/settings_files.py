@@ -52,4 +52,6 @@ def read_actions(path: Path) -> pd.DataFrame:
     except ValueError as error:
         raise UsageError(f"Cannot read {path} as CSV: {error}") from None
     cells: pd.DataFrame = table.apply(lambda column: column.str.strip())
+    if separator != ",":  # a decimal comma, unless it could be one between thousands
+        cells = cells.replace(r"^(0|\d+(?!,\d{3}$)),(\d+)$", r"\1.\2", regex=True)
     return cells.mask(cells == "")

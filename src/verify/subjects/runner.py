@@ -54,7 +54,9 @@ class Runner:
         # A file that fails to load because it reads outside data is a finding, not a mistake.
         if reply.crash and reply.misused and not self.accesses:
             raise SET_UP_FAULTS.get(reply.crash.kind, UsageError)(reply.crash.message)
-        self._left_state = reply.left_state
+        self._left_state = reply.left_state or bool(
+            reply.description and reply.description.may_stash
+        )
         return reply
 
     def once(self) -> Reply:
@@ -72,10 +74,10 @@ class Runner:
         whole = Call(WHOLE, record=True, audit=True, quiet=False)
         if self._handler.subject.source.stale:
             return self.once()
-        before, real = self._call(short), self._call(whole)
-        shared = self._left_state or before.left_state or real.left_state
-        if real.output and not shared:
-            shared = not _same(before, self._call(short))
+        if not (shared := self._left_state):
+            before, real = self._call(short), self._call(whole)
+            shared = before.left_state or real.left_state
+            shared = shared or bool(real.output and not _same(before, self._call(short)))
         if shared:
             self.process_per_call = True
             self._terms = replace(self._terms, process_per_call=True, preload=self._libraries)

@@ -1,11 +1,15 @@
 """What the prober asks of any kind of user code."""
 
+import dis
+import itertools
 import linecache
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
+from types import FunctionType, ModuleType
 from typing import Any, Protocol
 
 from backtester.data.sheet import Sheet
+from backtester.isolation.origin import is_user_module
 from backtester.isolation.reach import nested_code
 from verify.causality.held import Held, find_held
 from verify.causality.lint import Hint, lint_source
@@ -13,6 +17,8 @@ from verify.certificates.documents import describe_strategy
 from verify.certificates.identity import user_functions
 from verify.subjects.loading import Source
 from verify.subjects.output import Output
+
+STASHING = {"setattr", "vars", "__dict__", "modules", "builtins"}
 
 
 @dataclass(frozen=True)
@@ -23,6 +29,7 @@ class Description:
     held: tuple[Held, ...] = ()
     hints: tuple[Hint, ...] = ()
     names: frozenset[str] = frozenset()  # the functions and attributes that it mentions
+    may_stash: bool = False  # it can leave values on a library, where an earlier run may have
 
     @classmethod
     def of(
@@ -35,7 +42,8 @@ class Description:
     ) -> "Description":
         """`build` makes an instance of a class, since what `__init__` gathers is held too."""
         identity = describe_strategy(code, params, rebalance)
-        parts = [part for f in user_functions([code, params]) for part in nested_code(f.__code__)]
+        functions = user_functions([code, params])
+        parts = [part for f in functions for part in nested_code(f.__code__)]
         lines: dict[str, set[int]] = {}
         for part in parts:
             numbers = [line for _, _, line in part.co_lines() if line]
@@ -47,11 +55,22 @@ class Description:
             if hint.line in reached
         ]
         names = frozenset(name for part in parts for name in part.co_names)
+        may_stash = bool(names & STASHING) or any(map(_assigns_to_library, functions))
         holder = build() if build else code
         held = find_held(
             {getattr(holder, "__name__", "self"): holder, "params": dict(params)}, rows
         )
-        return cls(identity, tuple(held), tuple(hints), names)
+        return cls(identity, tuple(held), tuple(hints), names, may_stash)
+
+
+def _assigns_to_library(function: FunctionType) -> bool:
+    for code in nested_code(function.__code__):
+        for load, store in itertools.pairwise(dis.get_instructions(code)):
+            if (load.opname, store.opname) == ("LOAD_GLOBAL", "STORE_ATTR"):
+                owner = function.__globals__.get(load.argval)
+                if isinstance(owner, ModuleType) and not is_user_module(owner):
+                    return True
+    return False
 
 
 class Subject(Protocol):
