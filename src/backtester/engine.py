@@ -1,6 +1,8 @@
 """The way in: bars and a strategy to a Result."""
 
-from collections.abc import Callable
+import contextlib
+from collections.abc import Callable, Iterator
+from contextvars import ContextVar
 from typing import Any, Unpack
 
 from backtester.data.market import DataLike, as_market_data
@@ -16,6 +18,7 @@ from backtester.strategies import Signal
 from backtester.strategy import Strategy
 
 _callbacks: list[Callable[[Result], object]] = []
+_is_muted = ContextVar("is_muted", default=False)
 
 
 def on_run(callback: Callable[[Result], object]) -> Callable[[], None]:
@@ -30,6 +33,16 @@ def on_run(callback: Callable[[Result], object]) -> Callable[[], None]:
             _callbacks.remove(callback)
 
     return stop
+
+
+@contextlib.contextmanager
+def muted() -> Iterator[None]:
+    """For runs that user code starts by itself while it is being verified."""
+    token = _is_muted.set(True)
+    try:
+        yield
+    finally:
+        _is_muted.reset(token)
 
 
 def as_strategy(strategy: object) -> Strategy:
@@ -101,6 +114,6 @@ class Engine:
     def _conclude(self, inputs: Inputs) -> Result:
         if self._result is None:
             self._result = Result(self._run, inputs)
-            for callback in list(_callbacks):
+            for callback in [] if _is_muted.get() else list(_callbacks):
                 callback(self._result)
         return self._result

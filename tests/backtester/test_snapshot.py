@@ -6,6 +6,7 @@ from random import random
 
 import pytest
 
+from backtester.isolation.origin import is_user_file
 from backtester.isolation.snapshot import Snapshot, SnapshotError
 from helpers import Script, engine, market
 
@@ -60,3 +61,11 @@ def test_a_failed_snapshot_never_stops_a_run():
     assert len(result.equity) == 2
     with pytest.raises(SnapshotError, match="lock"):
         result.inputs.strategy.restore()
+
+
+def test_a_package_installed_outside_site_packages_is_not_the_users_code(tmp_path, monkeypatch):
+    (tmp_path / "vendored-1.0.dist-info").mkdir()
+    (tmp_path / "vendored-1.0.dist-info" / "RECORD").write_text("vendored/core.py,,\n")
+    monkeypatch.syspath_prepend(tmp_path)
+    assert not is_user_file(str(tmp_path / "vendored" / "core.py"))
+    assert is_user_file(str(tmp_path / "strategy.py"))

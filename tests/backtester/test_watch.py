@@ -16,6 +16,7 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 from pathlib import Path
 
+import dateutil.tz
 import joblib
 import numpy as np
 import pandas as pd
@@ -192,7 +193,8 @@ def test_source_is_data_only_when_the_code_reads_it_itself(tmp_path):
 def test_time_zones_and_metadata_are_not_data():
     with watching() as accesses:
         zoneinfo.ZoneInfo.no_cache("UTC")
-        pd.Timestamp("2024-01-02", tz="Asia/Kathmandu").tz_convert("dateutil/Africa/Lagos")
+        pd.Timestamp("2024-01-02", tz="Asia/Kathmandu")
+        dateutil.tz.gettz("Africa/Lagos")
         importlib.metadata.version("pandas")
         importlib.metadata.entry_points()
     assert accesses == []

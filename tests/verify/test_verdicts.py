@@ -11,7 +11,7 @@ import pandas as pd
 import pytest
 from scipy import stats
 
-from backtester import MarketData, OrderEvent, Signal, TargetEvent, UsageError, on_run
+from backtester import Engine, MarketData, OrderEvent, Signal, TargetEvent, UsageError, on_run
 from backtester.data.synthetic import planted_trend, random_walk
 from helpers import COSTS, engine
 from verify import Check, Verdict, verify_run, verify_strategy
@@ -262,6 +262,18 @@ def test_verify_run_judges_the_state_before_the_first_bar_and_reports_no_run_of_
     report = verify_run(result, n_trials=3)
     stop()
     assert (report.verdict, report.result, reported) == (Verdict.PASS, result, [])
+
+
+def test_runs_that_a_strategy_starts_while_being_verified_are_not_reported():
+    def runs_its_own(df):
+        Engine(df[:3], trend, initial_cash=1, **COSTS).run()
+        return trend(df)
+
+    reported = []
+    stop = on_run(reported.append)
+    report = judge(runs_its_own, max_calls=10)
+    stop()
+    assert (report.check("causality").status, reported) == ("pass", [])
 
 
 def test_verify_run_catches_a_leak_in_prepare_or_in_a_signal():

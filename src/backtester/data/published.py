@@ -1,7 +1,7 @@
 """Tables whose rows become public over time: filings, news, index membership."""
 
 from collections.abc import Mapping, Sequence
-from datetime import date
+from datetime import date, datetime
 from typing import Any
 
 import numpy as np
@@ -74,7 +74,7 @@ def _read_time(value: object, column: object) -> pd.Timestamp:
         if isinstance(value, date | np.datetime64):
             return pd.Timestamp(value)
         if isinstance(value, str):
-            return pd.Timestamp(pd.Timestamp.fromisoformat(value.strip()))
+            return pd.Timestamp(datetime.fromisoformat(value.strip()))
     except ValueError:
         pass
     raise DataError(

@@ -1,6 +1,8 @@
 """Tell the user's own code from Python's, installed packages' and ours."""
 
 import functools
+import importlib.metadata
+import re
 import site
 import sys
 import sysconfig
@@ -30,7 +32,19 @@ def is_user_file(filename: str) -> bool:
         return not filename.startswith("<frozen")
     path = Path(filename).resolve()
     installed = "site-packages" in path.parts or "dist-packages" in path.parts
-    return not installed and not any(map(path.is_relative_to, library_folders()))
+    if installed or any(map(path.is_relative_to, library_folders())):
+        return False
+    # `pip install --target` puts packages anywhere on the path, with its records beside them.
+    roots = {Path(folder).resolve() for folder in sys.path}.intersection(path.parents)
+    return not any(path.relative_to(root).parts[0] in _installed_in(root) for root in roots)
+
+
+@functools.cache
+def _installed_in(folder: Path) -> frozenset[str]:
+    distributions = importlib.metadata.distributions(path=[str(folder)])
+    # Only a wheel's install has a RECORD. An .egg-info lists the user's own sources.
+    records = "\n".join(found.read_text("RECORD") or "" for found in distributions)
+    return frozenset(re.findall(r"^[^/,\n]+", records, re.MULTILINE))
 
 
 def is_user_module(module: ModuleType | None) -> bool:

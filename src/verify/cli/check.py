@@ -11,7 +11,18 @@ from typer import Argument, Exit, Option
 
 from backtester.data.files import ReadOptions
 from verify.cli.console import CANNOT_JUDGE, FINDING, show, show_json, working
-from verify.cli.options import Json, Probes, parsed_params, with_flags
+from verify.cli.options import (
+    DateFormat,
+    DayFirst,
+    DecimalMark,
+    Encoding,
+    Json,
+    Params,
+    Probes,
+    Timezone,
+    parsed_params,
+    with_flags,
+)
 from verify.features import folder, replay
 from verify.features.check import check_backtesting, check_features
 from verify.features.folder import Recording, Settings
@@ -25,21 +36,15 @@ EXIT_CODES = {
     Assessment.NOT_ASSESSED: CANNOT_JUDGE,
 }
 
-Params = Annotated[
-    list[str] | None, Option(help="A parameter; repeat for more.", metavar="NAME=VALUE")
-]
-
 
 @dataclass(frozen=True)
 class Rows:
     data: Annotated[Path, Option(help="A CSV or Parquet file. Its first column is the index.")]
-    dayfirst: Annotated[
-        bool | None, Option("--dayfirst/--monthfirst", help="How to read 01/02/2024.")
-    ] = None
-    date_format: Annotated[str | None, Option(help="Such as %y%m%d.")] = None
-    decimal: Annotated[str | None, Option(help="The decimal mark: . or ,")] = None
-    encoding: Annotated[str | None, Option(help="Such as cp1252.")] = None
-    timezone: Annotated[str | None, Option(help="The market's zone, such as Asia/Tokyo.")] = None
+    dayfirst: DayFirst = None
+    date_format: DateFormat = None
+    decimal: DecimalMark = None
+    encoding: Encoding = None
+    timezone: Timezone = None
     stamps: Annotated[
         str | None, Option(help="open or close: keep the time of day of daily rows.")
     ] = None

@@ -26,8 +26,17 @@ from verify.causality.options import DEFAULT_CALLS
 from verify.cli.settings_files import read_actions, read_limits
 from verify.judge import DEFAULT_CASH
 
-DEFAULT_TIMEOUT = 300.0
-
+Timeout = Annotated[
+    float, Option(help="Seconds allowed for each call of the code; 0 runs it in this process.")
+]
+DayFirst = Annotated[bool | None, Option("--dayfirst/--monthfirst", help="How to read 01/02/2024.")]
+DateFormat = Annotated[str | None, Option(help="Such as %y%m%d.")]
+DecimalMark = Annotated[str | None, Option(help="The decimal mark: . or ,")]
+Encoding = Annotated[str | None, Option(help="Such as cp1252.")]
+Timezone = Annotated[str | None, Option(help="The market's zone, such as Asia/Tokyo.")]
+Params = Annotated[
+    list[str] | None, Option(help="A parameter; repeat for more.", metavar="NAME=VALUE")
+]
 Json = Annotated[bool, Option("--json", help="Print JSON alone on stdout.")]
 
 
@@ -44,13 +53,11 @@ class Prices:
         list[str] | None,
         Option(help="A column by header or number; repeat for more.", metavar="ROLE=HEADER"),
     ] = None
-    dayfirst: Annotated[
-        bool | None, Option("--dayfirst/--monthfirst", help="How to read 01/02/2024.")
-    ] = None
-    date_format: Annotated[str | None, Option(help="Such as %y%m%d.")] = None
-    decimal: Annotated[str | None, Option(help="The decimal mark: . or ,")] = None
-    encoding: Annotated[str | None, Option(help="Such as cp1252.")] = None
-    timezone: Annotated[str | None, Option(help="The market's zone, such as Asia/Tokyo.")] = None
+    dayfirst: DayFirst = None
+    date_format: DateFormat = None
+    decimal: DecimalMark = None
+    encoding: Encoding = None
+    timezone: Timezone = None
     stamps: Annotated[
         str | None, Option(help="The end of an intraday bar that its time names: open or close.")
     ] = None
@@ -69,9 +76,7 @@ class Prices:
 
 @dataclass(frozen=True)
 class Isolation:
-    timeout: Annotated[
-        float, Option(help="Seconds allowed for each call of the code; 0 runs it in this process.")
-    ] = DEFAULT_TIMEOUT
+    timeout: Timeout = 3600.0
     max_memory_mb: Annotated[
         int | None, Option(help="Memory for the code; by default half of the machine's.")
     ] = None
@@ -85,6 +90,7 @@ class Isolation:
 
 @dataclass(frozen=True)
 class Probes(Isolation):
+    timeout: Timeout = 120.0  # each of some two hundred calls
     exhaustive: Annotated[bool, Option("--exhaustive", help="Also try every prefix.")] = False
     max_calls: Annotated[int, Option(help="Probes in the plan.")] = DEFAULT_CALLS
     seed: Annotated[int, Option(help="Seeds the plan.")] = 0
@@ -106,9 +112,7 @@ class Backtest:
     fee_flat: Annotated[str | None, _number("Or: commission per fill.")] = None
     fee_per_share: Annotated[str | None, _number("Or: commission per share.")] = None
     cash: Annotated[str, _number("Starting cash.")] = str(DEFAULT_CASH)
-    param: Annotated[
-        list[str] | None, Option(help="A parameter; repeat for more.", metavar="NAME=VALUE")
-    ] = None
+    param: Params = None
     start: Annotated[str | None, Option(help="First date to trade and score.")] = None
     end: Annotated[str | None, Option(help="Last date.")] = None
     warmup: Annotated[int, Option(help="Bars that are readable, but not traded.")] = 0

@@ -14,6 +14,7 @@ import pandas as pd
 
 from backtester import UsageError
 from backtester.data.sheet import Sheet
+from backtester.engine import muted
 from backtester.isolation.origin import is_user_module
 from backtester.isolation.watch import Access, watching
 from verify.causality.edits import Probe
@@ -44,7 +45,8 @@ class Reply:
     misused: bool = False  # the crash is a UsageError
     accesses: tuple[Access, ...] = ()
     steps: tuple[Step, ...] = ()
-    left_state: bool = False
+    added: tuple[str, ...] = ()  # values that appeared on libraries during the call
+    set_variables: bool = False  # in the environment
     libraries: tuple[str, ...] = ()  # first imported by this call
 
 
@@ -62,6 +64,7 @@ class Handler:
         reply, probe = Reply(), call.probe
         sheet = probe.apply(self.sheet) if probe else self.sheet
         with contextlib.ExitStack() as stack:
+            stack.enter_context(muted())
             if call.quiet:
                 stack.enter_context(contextlib.redirect_stdout(io.StringIO()))
                 stack.enter_context(warnings.catch_warnings(action="ignore"))
@@ -90,19 +93,16 @@ def _audited(reply: Reply) -> Iterator[None]:
     yield
     new = {name: m for name, m in list(sys.modules.items()) if name not in modules}
     reply.libraries = tuple(name for name, m in new.items() if not is_user_module(m))
-    made_up = [m for name, m in new.items() if "." not in name and not getattr(m, "__spec__", None)]
-    added = [
-        item
+    reply.added = tuple(
+        name
         for place, size in zip(places, sizes, strict=True)
         if len(place) > size
-        for item in list(place.items())[size:]
-    ] + [item for module in made_up for item in getattr(module, "__dict__", {}).items()]
+        for name, value in list(place.items())[size:]
+        if not callable(value) and not isinstance(value, ModuleType)
+    )
     changed = {name for name, _ in environment.items() ^ os.environ.items()}
     variables = [name for name in changed if not name.startswith(SET_BY_LIBRARIES)]
-    reply.left_state = bool(variables) or any(
-        not name.startswith("__") and not callable(value) and not isinstance(value, ModuleType)
-        for name, value in added
-    )
+    reply.set_variables = bool(variables)
     for name in variables:  # or a new process would inherit them
         os.environ.pop(name, None)
     os.environ.update({name: environment[name] for name in variables if name in environment})

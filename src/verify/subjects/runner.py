@@ -32,7 +32,8 @@ class Runner:
     def __init__(self, subject: Subject, sheet: Sheet, options: Probing) -> None:
         self.sheet, self.options = sheet, options
         self.accesses: dict[Access, None] = {}  # of every call so far, in order
-        self.process_per_call = self._left_state = False
+        self.process_per_call = self._stashes = False
+        self._names: frozenset[str] = frozenset()
         self._handler = Handler(subject, sheet, options.model_files)
         self._libraries: list[str] = []
         self._workers: list[Worker] = []
@@ -54,9 +55,9 @@ class Runner:
         # A file that fails to load because it reads outside data is a finding, not a mistake.
         if reply.crash and reply.misused and not self.accesses:
             raise SET_UP_FAULTS.get(reply.crash.kind, UsageError)(reply.crash.message)
-        self._left_state = reply.left_state or bool(
-            reply.description and reply.description.may_stash
-        )
+        if reply.description:
+            self._names = reply.description.names
+            self._stashes = reply.description.may_stash or self._left_state(reply)
         return reply
 
     def once(self) -> Reply:
@@ -74,9 +75,9 @@ class Runner:
         whole = Call(WHOLE, record=True, audit=True, quiet=False)
         if self._handler.subject.source.stale:
             return self.once()
-        if not (shared := self._left_state):
+        if not (shared := self._stashes):
             before, real = self._call(short), self._call(whole)
-            shared = before.left_state or real.left_state
+            shared = self._left_state(before) or self._left_state(real)
             shared = shared or bool(real.output and not _same(before, self._call(short)))
         if shared:
             self.process_per_call = True
@@ -103,6 +104,10 @@ class Runner:
                 yield from map(self._noted, list(pool.map(_ask, self._workers, batch)))
         finally:
             pool.shutdown(wait=False)  # after Ctrl-C, closing the workers is what ends the threads
+
+    def _left_state(self, reply: Reply) -> bool:
+        """Libraries add values to one another too, but not under names that the user's code has."""
+        return reply.set_variables or not self._names.isdisjoint(reply.added)
 
     def _hire(self) -> None:
         self.__exit__()
