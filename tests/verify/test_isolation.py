@@ -104,6 +104,39 @@ def test_a_value_that_an_earlier_run_left_on_a_library_hides_no_leak(judge, monk
     assert judge(body, "import numpy as np").check("causality").status == "fail"
 
 
+def test_a_files_functions_can_go_to_joblibs_workers(judge):
+    head = f"from joblib import Parallel, delayed\ndef part(df): return {TREND}"
+    report = judge("return Parallel(2)([delayed(part)(df)])[0]", head, timeout=60)
+    assert (report.check("causality").status, report.check("outside_data").status) == (
+        "pass",
+        "pass",
+    )
+
+
+def test_a_strategy_inside_a_package_can_import_relatively(tmp_path):
+    (package := tmp_path / "desk_rules").mkdir()
+    (package / "__init__.py").write_text("")
+    (package / "rule.py").write_text(f"def trend(df): return {TREND}")
+    (package / "s.py").write_text("from .rule import trend as signal")
+    report = verify_strategy(package / "s.py", NOISE, **COSTS, max_calls=10)
+    assert report.check("causality").status == "pass"
+    assert "desk_rules" not in sys.modules
+
+
+def test_what_was_added_to_pandas_here_is_not_held_against_code_in_a_worker(monkeypatch):
+    monkeypatch.setattr(pd.DataFrame, "rising", lambda df: df["close"].diff() > 0, raising=False)
+    with pytest.raises(UsageError, match="rising was added to pandas in this process"):
+        verify_strategy(lambda df: df.rising(), NOISE, **COSTS, timeout=60)
+
+
+def test_a_log_line_is_written_once_however_often_the_code_is_loaded(judge, capsys):
+    head = (
+        "import logging\nlog = logging.getLogger('mine')\nlog.addHandler(logging.StreamHandler())"
+    )
+    judge(f"log.error('deciding'); return {TREND}", head)
+    assert capsys.readouterr().err == "deciding\n"
+
+
 def test_a_helper_imported_inside_a_function_starts_afresh_too(tmp_path, monkeypatch):
     (tmp_path / "memo_helper.py").write_text("MEMO = {}\n")
     monkeypatch.syspath_prepend(tmp_path)

@@ -356,3 +356,23 @@ def test_a_branch_that_runs_once_is_found_by_its_rare_value(seed):
         return np.where(peeks, 0.7, trend(df) * 0.5)
 
     assert judge(once, random_walk(900), seed=seed).check("causality").status == "fail"
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_a_refit_with_one_label_too_many_is_found_although_no_prefix_need_show_it(seed):
+    def off_by_one(df, extra=1):
+        returns = df["close"].pct_change().fillna(0).to_numpy()
+        labels, weights = np.append(returns[1:], 0), np.zeros(len(df))
+        for start in range(100, len(df), 50):
+            slope = returns[: start + extra] @ labels[: start + extra]
+            weights[start : start + 50] = np.sign(slope * returns[start : start + 50])
+        return weights
+
+    data = random_walk(400, seed=seed)
+    assert judge(off_by_one, data).check("causality").status == "fail"
+    assert judge(off_by_one, data, params={"extra": 0}).check("causality").status == "pass"
+
+
+def test_a_moving_split_is_blamed_on_its_own_line_not_on_the_label():
+    facts = judge(moving_split).check("causality").evidence
+    assert "int(0.7 * len(df))" in facts["code"]

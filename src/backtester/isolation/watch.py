@@ -19,6 +19,8 @@ from backtester.isolation import watch_taps
 from backtester.isolation.origin import is_user_file
 from backtester.isolation.watch_rules import Caller, frames_from, is_data, is_housekeeping
 
+PYTHON_PROCESS = "a Python process"
+
 
 @dataclass(frozen=True)
 class Access:
@@ -147,7 +149,7 @@ def _launched_with(watch: _Watch, caller: Caller, _program: object, command: Any
 
 
 def _forked(watch: _Watch, caller: Caller) -> None:
-    _launched(watch, caller, ["a Python process"])
+    _launched(watch, caller, [PYTHON_PROCESS])
 
 
 def _started_thread(watch: _Watch, caller: Caller, thread: object) -> None:

@@ -9,7 +9,7 @@ from verify.causality.edits import Edit, Probe, Rewrite, Truncation, Window
 from verify.causality.futures import editable_columns
 from verify.causality.lint import Hint
 from verify.causality.prober import Witness
-from verify.causality.trace import first_departure
+from verify.causality.trace import Step, departures
 from verify.subjects.output import Difference, Output
 from verify.subjects.runner import Runner
 from verify.subjects.subject import Description
@@ -40,7 +40,8 @@ ADVICE = {
     ),
     "length": (
         "No later value moves it, so it depends on how many rows follow, or on their times.",
-        "Do not use len(df), the last row's position or a later row's date in a decision.",
+        "Do not use len(df), the last row's position or a later row's date in a decision. "
+        "To sit out the first bars, test the row's own position, or pass warmup=.",
     ),
     None: (
         "",
@@ -79,7 +80,7 @@ def explain(runner: Runner, real: Output, witness: Witness, description: Descrip
     elif horizon > FAR and description.names & FITTING:
         cause = "moving_split" if inquiry.start_moves_with_length() else "in_sample"
     where, code, hint = inquiry.line(description.hints)
-    fix = hint.fix if hint and cause not in ("moving_split", "in_sample") else ADVICE[cause][1]
+    fix = hint.fix if hint and cause is None else ADVICE[cause][1]
     reproducer = inquiry.shrunk(reach)
     rows = len(reproducer.unedited().apply(runner.sheet).times)
     to_the_end = reach >= len(runner.sheet.timeline) - 2 and horizon > 1
@@ -156,12 +157,20 @@ class _Inquiry:
 
     def line(self, hints: tuple[Hint, ...]) -> tuple[str | None, str | None, Hint | None]:
         """Where the variables first depart, or a line before that which the lint suspects."""
-        probe = Probe(self._same_length or self._edit)
-        traces = (self._runner.observe(p, trace=True).steps for p in (probe.unedited(), probe))
-        step = first_departure(*traces)
+        real = self._runner.observe(Probe(self._edit).unedited(), trace=True).steps
+
+        def departed(edit: Edit) -> dict[tuple[str, int, str], Step]:
+            return departures(real, self._runner.observe(Probe(edit), trace=True).steps)
+
+        steps = departed(self._same_length or self._edit)
+        if self._same_length is None:
+            # No later value moves the decision, so lines that such values move (labels) are clear.
+            labels = departed(Rewrite(self._edit.cut, "shock"))
+            steps = {place: step for place, step in steps.items() if place not in labels}
+        step = next(iter(steps.values()), None)
         here = [h for h in hints if step and (h.file, h.line) == (step.file, step.line)]
         earlier = [h for h in hints if not step or h.file != step.file or h.line < step.line]
-        hint = next(iter(here or earlier[::-1]), None)
+        hint = next(iter(here or (earlier[::-1] if self._same_length or not step else [])), None)
         found = hint or step
         if found is None:
             return None, None, None

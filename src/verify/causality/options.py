@@ -12,7 +12,7 @@ from backtester import UsageError
 from backtester.money import positive, to_count, to_number
 from backtester.times import TimeLike, to_timestamp
 
-DEFAULT_CALLS = 180
+DEFAULT_CALLS = 200
 FEWEST_CALLS = 10
 
 

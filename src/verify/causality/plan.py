@@ -4,7 +4,7 @@ A plan depends on the table, the subject's output and the seed alone.
 """
 
 import itertools
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -18,10 +18,16 @@ from verify.subjects.output import Output, missing
 GOLDEN = (5**0.5 - 1) / 2
 LADDER_STEP = 1.6
 SHORT_HOLE = 3
+SHORTEST_PERIOD = 5
 
 
-def plan(sheet: Sheet, real: Output, echoes: Nanos, calls: int, seed: int) -> list[Edit]:
-    """`echoes` are the times at which the influence of a nudged bar switched on again."""
+def plan(
+    sheet: Sheet, real: Output, echoes: Nanos, numbers: Sequence[int], calls: int, seed: int
+) -> list[Edit]:
+    """`echoes` are the times at which the influence of a nudged bar switched on again.
+
+    `numbers` are the whole numbers in the code and its parameters.
+    """
     cuts, phase = real.times[:-1], seed * 2**0.5
     active, changed = real.active()[:-1], real.changed()[:-1]
 
@@ -46,6 +52,7 @@ def plan(sheet: Sheet, real: Output, echoes: Nanos, calls: int, seed: int) -> li
         (2, _shocks(near(odd_runs, 0), seed)),
         (1, _rewrites(anywhere, seed)),
         (2, _shocks(_in_turn([spread(held, 0.1), spread(held, 0.7), spread(cuts, 0.3)]), seed)),
+        (4, _shocks(near(_scheduled(sheet.timeline, numbers), 0), seed, hole=0)),
         (2, _echo_edits(near(echoes.tolist(), 0, 1, -1), seed)),
     ]
     rounds = [_batches(family, size) for size, family in families]
@@ -58,13 +65,11 @@ def _rewrites(cuts: Iterable[int], seed: int) -> Iterator[Edit]:
     return (Rewrite(cut, next(styles), 2 * seed + n // 2) for n, cut in enumerate(cuts))
 
 
-def _shocks(cuts: Iterable[int], seed: int) -> Iterator[Edit]:
+def _shocks(cuts: Iterable[int], seed: int, hole: int = SHORT_HOLE) -> Iterator[Edit]:
     """A leak that only suppresses a trade leaves no change to aim at, until trouble is planted."""
     for n, cut in enumerate(cuts):
         for direction in (0, 1):
-            yield Rewrite(
-                cut, "shock", 2 * (seed + n) + direction, SHORT_HOLE * ((n + direction) % 2)
-            )
+            yield Rewrite(cut, "shock", 2 * (seed + n) + direction, hole * ((n + direction) % 2))
 
 
 def _echo_edits(cuts: Iterable[int], seed: int) -> Iterator[Edit]:
@@ -88,6 +93,21 @@ def _awakenings(real: Output) -> list[int]:
         for has in (present, present & (values != 0) if values.dtype.kind == "f" else present):
             firsts.update(real.times[np.flatnonzero(has)[:1]].tolist())
     return sorted(firsts)
+
+
+def _scheduled(timeline: Nanos, numbers: Sequence[int]) -> Iterator[int]:
+    """Rows on which a loop from one of the code's numbers, in steps of another, would refit.
+
+    One label too many seldom flips a decision, so the echo may not show these rows.
+    """
+    largest = sorted((number for number in numbers if number >= SHORTEST_PERIOD), reverse=True)[:6]
+    rows = [
+        start + turn * step
+        for turn in range(4)
+        for start, step in itertools.combinations_with_replacement(largest, 2)
+    ]
+    firsts = [row for row in dict.fromkeys(rows) if row < len(timeline) - 1]
+    return (int(timeline[row]) for row in [*firsts, *(row - 1 for row in firsts)])
 
 
 def _crowded(decisions: Nanos, cuts: Nanos, phase: float) -> Iterator[int]:

@@ -80,7 +80,9 @@ class _Prober:
         echoes = self._echo() if not self._done else real.times[:0]
         if self._done:
             return
-        edits = plan(runner.sheet, real, echoes, options.max_calls, options.seed)
+        edits = plan(
+            runner.sheet, real, echoes, runner.description.numbers, options.max_calls, options.seed
+        )
         if options.exhaustive:
             edits = list(dict.fromkeys([*edits, *map(Truncation, real.times[:-1].tolist())]))
         self.findings.planned = len(edits)

@@ -31,15 +31,13 @@ class Step:
     digest: str
 
 
-def first_departure(one: Sequence[Step], other: Sequence[Step]) -> Step | None:
-    firsts = {(s.file, s.line, s.variable): s.digest for s in reversed(other)}
-    seen = set()
+def departures(one: Sequence[Step], other: Sequence[Step]) -> dict[tuple[str, int, str], Step]:
+    """In the order in which they ran, by file, line and variable."""
+    theirs = {(s.file, s.line, s.variable): s.digest for s in reversed(other)}
+    mine: dict[tuple[str, int, str], Step] = {}
     for step in one:
-        place = step.file, step.line, step.variable
-        if place not in seen and firsts.get(place, step.digest) != step.digest:
-            return step
-        seen.add(place)
-    return None
+        mine.setdefault((step.file, step.line, step.variable), step)
+    return {place: s for place, s in mine.items() if theirs.get(place, s.digest) != s.digest}
 
 
 @contextlib.contextmanager
@@ -91,7 +89,9 @@ class _Tracer:
     def _digests(self, variables: Any) -> Iterator[tuple[str, str]]:
         own = getattr(variables.get("self"), "__dict__", {})
         for name, value in [*variables.items(), *((f"self.{n}", v) for n, v in own.items())]:
-            if isinstance(value, float | np.floating):
+            if isinstance(value, float | np.floating) or (
+                type(value) is int and abs(value) < 2**63
+            ):
                 yield name, f"{value:.6g}"
             elif isinstance(value, pd.DataFrame) and value.shape[1] <= 50:
                 for column, series in value.items():

@@ -7,7 +7,7 @@ from collections.abc import Iterator, Mapping
 from datetime import date, timedelta
 from decimal import Decimal
 from enum import Enum, EnumType
-from functools import cached_property
+from functools import cache, cached_property
 from importlib.machinery import PathFinder
 from pathlib import Path, PurePath
 from types import FunctionType, ModuleType
@@ -81,6 +81,7 @@ def _array(values: Any) -> list[Any]:
 class _Walk:
     def __init__(self) -> None:
         self.functions: list[FunctionType] = []
+        self._module_text = cache(_user_module_text)
         self._path: list[int] = []
         self._code: dict[int, tuple[object, Any]] = {}
 
@@ -168,7 +169,7 @@ class _Walk:
             self._cells(function.__closure__),
             self._members(reached_globals(function)),
             self._members(vars(function)),
-            [_user_module_text(name) for name in sorted(imported)],
+            [self._module_text(name) for name in sorted(imported)],
         ]
 
     def _cells(self, cells: Any) -> list[Any]:

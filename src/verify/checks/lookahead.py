@@ -3,6 +3,7 @@
 import math
 from pathlib import Path
 
+from backtester.isolation.watch import PYTHON_PROCESS
 from verify.causality import wording
 from verify.checks.check import Category, Check, Rule
 from verify.checks.evidence import NO_RUN, Evidence
@@ -38,7 +39,7 @@ def causality(evidence: Evidence) -> Check:
     coverage = wording.coverage_facts(findings)
     coverage["process_per_call"] = evidence.process_per_call
     if _held(evidence) or evidence.accesses:
-        reason = "it holds data" if _held(evidence) else "it reads outside data"
+        reason = "it holds data" if _held(evidence) else "it can reach outside data"
         return rule.skips(f"{reason}, which no probe can cut", **coverage)
     if not findings.planned:
         return rule.skips("there are too few bars to probe", "Give it more bars.", **coverage)
@@ -67,7 +68,7 @@ def last_row(evidence: Evidence) -> Check:
 
 def outside_data(evidence: Evidence) -> Check:
     rule = Rule("outside_data", Category.LOOKAHEAD)
-    if accesses := evidence.accesses:
+    if accesses := [access for access in evidence.accesses if access.target != PYTHON_PROCESS]:
         first = accesses[0]
         act = {"file": "reads", "connection": "connects to", "process": "starts"}[first.kind]
         more = f" There are {len(accesses) - 1} more." if len(accesses) > 1 else ""
@@ -76,6 +77,11 @@ def outside_data(evidence: Evidence) -> Check:
             "Pass that data as extra columns or as tables=, so that it can be cut by time. "
             "Declare a model with model_files= (--model-file) and trained_until=.",
             accesses=[vars(access) for access in accesses[:20]],
+        )
+    if evidence.accesses:
+        return rule.skips(
+            "it starts Python processes, whose reads cannot be watched",
+            "Run it in one process, or through joblib.",
         )
     if evidence.description is None or evidence.crash:
         return rule.skips(NO_RUN)

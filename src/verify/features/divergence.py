@@ -11,7 +11,7 @@ from verify.causality import wording
 from verify.causality.edits import Probe, Rewrite
 from verify.causality.explain import ADVICE, Leak, explain
 from verify.causality.prober import Witness
-from verify.causality.trace import first_departure
+from verify.causality.trace import departures
 from verify.features.report import Assessment, ChannelReport
 from verify.features.table import spell_row
 from verify.subjects.output import Output, spell_value
@@ -80,7 +80,7 @@ def _located(runner: Runner, leak: Leak, description: Description) -> Leak:
         )
         traces = (runner.observe(side, trace=True).steps for side in (probe.unedited(), probe))
         own = [[step for step in steps if re.search(named, step.variable)] for steps in traces]
-        found = first_departure(*own)
+        found = next(iter(departures(*own).values()), None)
     place = (found.file, found.line) if found else None
     hint = next((hint for hint in description.hints if (hint.file, hint.line) == place), None)
     is_fit = leak.cause in ("moving_split", "in_sample")

@@ -2,6 +2,7 @@
 
 import contextlib
 import io
+import logging
 import os
 import sys
 import warnings
@@ -65,6 +66,7 @@ class Handler:
         sheet = probe.apply(self.sheet) if probe else self.sheet
         with contextlib.ExitStack() as stack:
             stack.enter_context(muted())
+            stack.enter_context(_own_logging(call.quiet))
             if call.quiet:
                 stack.enter_context(contextlib.redirect_stdout(io.StringIO()))
                 stack.enter_context(warnings.catch_warnings(action="ignore"))
@@ -82,6 +84,26 @@ class Handler:
                 reply.crash, reply.misused = Crash.of(error), isinstance(error, UsageError)
         reply.accesses, reply.steps = tuple(accesses), tuple(steps)
         return reply
+
+
+@contextlib.contextmanager
+def _own_logging(quiet: bool) -> Iterator[None]:
+    """Loggers outlive a fresh copy, so each load would add its handlers once more."""
+
+    def handlers() -> set[tuple[logging.Logger, logging.Handler]]:
+        loggers = [logging.root, *logging.root.manager.loggerDict.values()]
+        return {(x, h) for x in loggers if isinstance(x, logging.Logger) for h in x.handlers}
+
+    before, level = handlers(), logging.root.manager.disable
+    logging.disable(logging.CRITICAL if quiet else level)
+    try:
+        yield
+    finally:
+        logging.disable(level)
+        for logger, handler in handlers() - before:
+            if isinstance(handler, logging.StreamHandler):
+                logger.removeHandler(handler)
+                handler.close()
 
 
 @contextlib.contextmanager

@@ -83,6 +83,10 @@ class FileSource:
         head, _, tail = spec.rpartition(":")
         file, self._attribute = (head, tail) if head and tail.isidentifier() else (spec, "")
         self.path = Path(file).expanduser().resolve()
+        # Inside a package, imports may also start from the folder that holds the package.
+        outside = next(f for f in self.path.parents if not (f / "__init__.py").is_file())
+        self._package = ".".join(self.path.parent.relative_to(outside).parts)
+        self._roots = list(dict.fromkeys([self.path.parent, outside]))
         self.name = self.path.name + (f":{self._attribute}" if self._attribute else "")
         try:
             self._text = importlib.util.decode_source(self.path.read_bytes())
@@ -99,14 +103,17 @@ class FileSource:
         stem = self.path.stem
         imported = getattr(sys.modules.get(stem), "__file__", None) == str(self.path)
         module = ModuleType(stem if imported else f"probation_subject_{stem}")
+        module.__package__ = self._package
         module.__file__ = filename = str(self.path)
         linecache.cache[filename] = (0, None, self._text.splitlines(keepends=True), filename)
         try:
-            with _own_imports(module, self.path.parent):
+            with _own_imports(module, self._roots):
                 try:
                     exec(self._code, vars(module))
                 except Exception as error:
                     raise LoadError(f"{self.name} fails to load: {Crash.of(error)}") from error
+                if not imported:
+                    _send_by_value(module)
                 frozen = self._frozen_params
                 yield self._pick(vars(module)), pickle.loads(frozen) if frozen else self.params
         finally:
@@ -115,7 +122,9 @@ class FileSource:
     def files(self) -> list[Path]:
         found = [self.path]
         for file in found:
-            found += [f for f in _imported_files(file, self.path.parent) if f not in found]
+            near = [f for root in self._roots for f in _imported_files(file, root)]
+            near += [file.parent / "__init__.py"] if self._package else []
+            found += [f for f in dict.fromkeys(near) if f not in found and f.is_file()]
         return found
 
     def _pick(self, namespace: dict[str, Any]) -> Any:
@@ -141,17 +150,25 @@ class FileSource:
         )
 
 
+def _send_by_value(module: ModuleType) -> None:
+    """joblib's workers could not import a module that exists only here."""
+    for name in ("cloudpickle", "joblib.externals.cloudpickle"):
+        if name in sys.modules:
+            sys.modules[name].register_pickle_by_value(module)
+
+
 @contextlib.contextmanager
-def _own_imports(module: ModuleType, folder: Path) -> Iterator[None]:
+def _own_imports(module: ModuleType, folders: list[Path]) -> Iterator[None]:
     """The file's neighbours are imported anew, and forgotten afterwards with their state."""
-    hidden = {name: None for name, m in list(sys.modules.items()) if _is_neighbour(m, folder)}
-    sys.path.insert(0, str(folder))
+    loaded = list(sys.modules.items())
+    hidden = {name: None for folder in folders for name, m in loaded if _is_neighbour(m, folder)}
+    search_path = list(sys.path)
+    sys.path[:0] = map(str, folders)
     try:
         with swapped_modules({**hidden, module.__name__: module}):
             yield
     finally:
-        with contextlib.suppress(ValueError):
-            sys.path.remove(str(folder))
+        sys.path[:] = search_path
 
 
 def _imported_files(file: Path, root: Path) -> Iterator[Path]:

@@ -105,4 +105,4 @@ def _value(cell: Any) -> Value:
 def spell_value(value: Value) -> str:
     if value is None:
         return "missing"
-    return repr(value) if isinstance(value, str) else f"{value:.10g}"
+    return repr(value) if isinstance(value, str) else f"{value + 0:.10g}"

@@ -1,11 +1,14 @@
 """Make calls of a subject: in this process, or in timed, sandboxed or parallel workers."""
 
 import math
+import re
 from collections.abc import Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from itertools import islice
 from typing import Self
+
+import pandas as pd
 
 from backtester import CostModelError, UsageError
 from backtester.data.sheet import Sheet
@@ -20,10 +23,12 @@ from verify.subjects.calls import PLAIN_TYPES, Call, Handler, Reply
 from verify.subjects.crash import Crash
 from verify.subjects.loading import LoadError
 from verify.subjects.output import Output
-from verify.subjects.subject import Subject
+from verify.subjects.subject import Description, Subject
 
 # These are faults of the set-up, so they are raised rather than held against the code.
 SET_UP_FAULTS = {kind.__name__: kind for kind in (HeaderError, CostModelError, LoadError)}
+HIDDEN = ". The sandbox has only installed packages, and modules beside the file or its package."
+NO_ATTRIBUTE = re.compile(r"'(DataFrame|Series)' object has no attribute '(\w+)'")
 
 
 class Runner:
@@ -33,7 +38,7 @@ class Runner:
         self.sheet, self.options = sheet, options
         self.accesses: dict[Access, None] = {}  # of every call so far, in order
         self.process_per_call = self._stashes = False
-        self._names: frozenset[str] = frozenset()
+        self.description = Description({})
         self._handler = Handler(subject, sheet, options.model_files)
         self._libraries: list[str] = []
         self._workers: list[Worker] = []
@@ -54,9 +59,12 @@ class Runner:
         reply = self._call(Call(None, audit=True))
         # A file that fails to load because it reads outside data is a finding, not a mistake.
         if reply.crash and reply.misused and not self.accesses:
-            raise SET_UP_FAULTS.get(reply.crash.kind, UsageError)(reply.crash.message)
+            hidden = self.options.sandbox and "No module named" in reply.crash.message
+            raise SET_UP_FAULTS.get(reply.crash.kind, UsageError)(
+                reply.crash.message + HIDDEN * hidden
+            )
         if reply.description:
-            self._names = reply.description.names
+            self.description = reply.description
             self._stashes = reply.description.may_stash or self._left_state(reply)
         return reply
 
@@ -107,7 +115,7 @@ class Runner:
 
     def _left_state(self, reply: Reply) -> bool:
         """Libraries add values to one another too, but not under names that the user's code has."""
-        return reply.set_variables or not self._names.isdisjoint(reply.added)
+        return reply.set_variables or not self.description.names.isdisjoint(reply.added)
 
     def _hire(self) -> None:
         self.__exit__()
@@ -132,6 +140,12 @@ class Runner:
     def _checked(self, reply: Reply) -> Reply:
         if reply.crash and reply.crash.kind in SET_UP_FAULTS and not self.accesses:
             raise SET_UP_FAULTS[reply.crash.kind](reply.crash.message)
+        absent = NO_ATTRIBUTE.match(reply.crash.message) if reply.crash and self._workers else None
+        if absent and hasattr(getattr(pd, absent[1]), absent[2]):
+            raise UsageError(
+                f"{absent[1]}.{absent[2]} was added to pandas in this process, not in workers. "
+                "Do that import or registration inside the strategy, or pass it as a file."
+            )
         return reply
 
 

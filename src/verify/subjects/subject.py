@@ -10,7 +10,7 @@ from typing import Any, Protocol
 
 from backtester.data.sheet import Sheet
 from backtester.isolation.origin import is_user_module
-from backtester.isolation.reach import nested_code
+from backtester.isolation.reach import nested_code, reached_globals
 from verify.causality.held import Held, find_held
 from verify.causality.lint import Hint, lint_source
 from verify.certificates.documents import describe_strategy
@@ -30,6 +30,7 @@ class Description:
     hints: tuple[Hint, ...] = ()
     names: frozenset[str] = frozenset()  # the functions and attributes that it mentions
     may_stash: bool = False  # it can leave values on a library, where an earlier run may have
+    numbers: tuple[int, ...] = ()  # its whole-number settings, which may be rows
 
     @classmethod
     def of(
@@ -46,8 +47,8 @@ class Description:
         parts = [part for f in functions for part in nested_code(f.__code__)]
         lines: dict[str, set[int]] = {}
         for part in parts:
-            numbers = [line for _, _, line in part.co_lines() if line]
-            lines.setdefault(part.co_filename, set()).update(range(min(numbers), max(numbers) + 1))
+            spanned = [line for _, _, line in part.co_lines() if line]
+            lines.setdefault(part.co_filename, set()).update(range(min(spanned), max(spanned) + 1))
         hints = [
             hint
             for file, reached in lines.items()
@@ -56,11 +57,18 @@ class Description:
         ]
         names = frozenset(name for part in parts for name in part.co_names)
         may_stash = bool(names & STASHING) or any(map(_assigns_to_library, functions))
+        given = [*params.values(), *(value for part in parts for value in part.co_consts)]
+        given += [
+            v for f in functions for v in (*reached_globals(f).values(), *(f.__defaults__ or ()))
+        ]
+        numbers = tuple(
+            sorted({value for value in given if type(value) is int and 1 < value < rows})
+        )
         holder = build() if build else code
         held = find_held(
             {getattr(holder, "__name__", "self"): holder, "params": dict(params)}, rows
         )
-        return cls(identity, tuple(held), tuple(hints), names, may_stash)
+        return cls(identity, tuple(held), tuple(hints), names, may_stash, numbers)
 
 
 def _assigns_to_library(function: FunctionType) -> bool:
