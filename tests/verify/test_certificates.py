@@ -33,7 +33,9 @@ def signal(df, bars=5):
 def certify(tmp_path):
     def certify(code=CODE, data=PRICES, name="strategy.py", **options):
         (tmp_path / name).write_bytes(code.encode())
-        return verify_strategy(tmp_path / name, data, **{**COSTS, **options}).certificate
+        return verify_strategy(
+            tmp_path / name, data, **{**COSTS, "max_calls": 10, **options}
+        ).certificate
 
     return certify
 
@@ -67,6 +69,8 @@ def test_the_id_changes_with_any_input(certify):
         certify(fees=BpsCommission(2)),
         certify(n_trials=2),
         certify(warmup=1),
+        certify(seed=1),
+        certify(max_calls=11),
         certify(rebalance="weekly"),
     ]
     assert len({certificate.id for certificate in different}) == len(different)
@@ -90,7 +94,7 @@ def test_the_id_is_the_same_in_another_process(certify, tmp_path):
         "verify strategy.py --data prices.csv --fee-bps 1 --slippage-bps 5 --n-trials 1 --json"
     )
     printed = subprocess.run(
-        [sys.executable, "-m", "verify", *command.split()],
+        [sys.executable, "-m", "verify", *command.split(), "--max-calls", "10"],
         cwd=tmp_path,
         env={**os.environ, "PYTHONHASHSEED": "7"},
         capture_output=True,

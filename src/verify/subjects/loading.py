@@ -9,6 +9,7 @@ import os
 import pickle
 import sys
 from collections.abc import Iterator, Mapping
+from functools import cached_property
 from pathlib import Path
 from types import ModuleType
 from typing import Any, Protocol
@@ -107,7 +108,7 @@ class FileSource:
         module.__file__ = filename = str(self.path)
         linecache.cache[filename] = (0, None, self._text.splitlines(keepends=True), filename)
         try:
-            with _own_imports(module, self._roots):
+            with self._own_imports(module):
                 try:
                     exec(self._code, vars(module))
                 except Exception as error:
@@ -126,6 +127,23 @@ class FileSource:
             near += [file.parent / "__init__.py"] if self._package else []
             found += [f for f in dict.fromkeys(near) if f not in found and f.is_file()]
         return found
+
+    @contextlib.contextmanager
+    def _own_imports(self, module: ModuleType) -> Iterator[None]:
+        """The file's neighbours are imported anew, and forgotten afterwards with their state."""
+        search_path = list(sys.path)
+        sys.path[:0] = map(str, self._roots)
+        try:
+            with swapped_modules({**dict.fromkeys(self._neighbours), module.__name__: module}):
+                yield
+        finally:
+            sys.path[:] = search_path
+
+    @cached_property
+    def _neighbours(self) -> list[str]:
+        """Those that were imported before the first call. Each call leaves no others behind."""
+        loaded = list(sys.modules.items())
+        return [name for root in self._roots for name, m in loaded if _is_neighbour(m, root)]
 
     def _pick(self, namespace: dict[str, Any]) -> Any:
         own = {
@@ -155,20 +173,6 @@ def _send_by_value(module: ModuleType) -> None:
     for name in ("cloudpickle", "joblib.externals.cloudpickle"):
         if name in sys.modules:
             sys.modules[name].register_pickle_by_value(module)
-
-
-@contextlib.contextmanager
-def _own_imports(module: ModuleType, folders: list[Path]) -> Iterator[None]:
-    """The file's neighbours are imported anew, and forgotten afterwards with their state."""
-    loaded = list(sys.modules.items())
-    hidden = {name: None for folder in folders for name, m in loaded if _is_neighbour(m, folder)}
-    search_path = list(sys.path)
-    sys.path[:0] = map(str, folders)
-    try:
-        with swapped_modules({**hidden, module.__name__: module}):
-            yield
-    finally:
-        sys.path[:] = search_path
 
 
 def _imported_files(file: Path, root: Path) -> Iterator[Path]:

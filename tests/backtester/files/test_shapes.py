@@ -10,7 +10,7 @@ import pytest
 
 from backtester import DataError, MarketData, UsageError
 from backtester.data.market import as_market_data
-from verify.cli.options import Backtest
+from verify.cli.options import Prices, parsed_params
 
 DAYS = pd.date_range("2024-01-29", periods=3, name="Date")
 BARS = pd.DataFrame({"Open": 10.0, "High": 14.0, "Low": 8.0, "Close": [11.0, 12.0, 13.0]}, DAYS)
@@ -130,11 +130,11 @@ def test_one_symbols_files_are_joined_unless_they_disagree(tmp_path):
 def test_the_commands_flags_reach_the_reader(tmp_path):
     path = tmp_path / "XYZ.csv"
     path.write_text("date;open;high;low;Shut\n01/02/2024;1.234;1.234;1.234;1.234")
-    flags = Backtest("s.py", path, "0", column=["close=Shut"], dayfirst=True, decimal=",")
+    flags = Prices(path, column=["close=Shut"], dayfirst=True, decimal=",")
     assert flags.market_data().bars("XYZ")["close"].to_dict() == {pd.Timestamp("2024-02-01"): 1234}
     with pytest.raises(UsageError, match="ROLE=HEADER"):
-        Backtest("s.py", path, "0", column=["Shut"]).market_data()
+        Prices(path, column=["Shut"]).market_data()
 
 
 def test_a_param_that_is_no_literal_is_text():
-    assert Backtest("s.py", "p.csv", "0", param=["n={[1]:2}"]).params() == {"n": "{[1]:2}"}
+    assert parsed_params(["n={[1]:2}"]) == {"n": "{[1]:2}"}
