@@ -49,7 +49,7 @@ def test_line_breaks_inside_cells_count_as_lines(load):
         ('{"error": "too many calls"}', "JSON or a web page"),
         ("date,open,high,low,close,Close\n2024-01-31,1,1,1,1,1", "two close columns"),
         ("date,open,high,low,close\n1,1,1,1,1\n2,1,1,1,1", "not a date, an epoch"),
-        (gzip.compress(TOP.encode())[:-9], "Download it again"),
+        (gzip.compress(TOP.encode(), mtime=0)[:-9], "Download it again"),
         (b"PAR1 and no more", "as Parquet"),
     ],
 )
