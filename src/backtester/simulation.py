@@ -111,11 +111,11 @@ class Simulation:
 
     def _handle_next(self) -> None:
         event = self._queue.pop()
-        if type(event) is MarketEvent:
+        if isinstance(event, MarketEvent):
             self._close_bar(event)
         elif isinstance(event, FillEvent):
             self.portfolio.book(event)
-        elif not isinstance(event, MarketEvent):
+        else:
             self._desk.submit(event)
 
     def _close_bar(self, bar: MarketEvent) -> None:

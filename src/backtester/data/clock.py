@@ -4,7 +4,7 @@ from decimal import Decimal
 
 import pandas as pd
 
-from backtester.data.errors import ClockError, LookaheadError
+from backtester.data.errors import ClockError, LookaheadError, UnknownSymbolError
 from backtester.data.market import MarketData
 from backtester.times import spell_time
 
@@ -41,6 +41,10 @@ class Clock:
             tracks = self.data.tracks.items()
             seen.update({s: count for s, track in tracks if (count := track.count_until(to.value))})
         self._now, self.tick = to, tick
+
+    def require_listed(self, symbol: str) -> None:
+        if symbol not in self.seen:
+            raise UnknownSymbolError(symbol, self.seen)
 
     def has_bar(self, symbol: str) -> bool:
         latest = self.data.tracks[symbol].times.item(self.seen[symbol] - 1)

@@ -8,7 +8,7 @@ import pandas as pd
 
 from backtester.data.calendar import Schedule
 from backtester.data.clock import Clock
-from backtester.data.errors import InsufficientHistoryError, LookaheadError, UnknownSymbolError
+from backtester.data.errors import InsufficientHistoryError, LookaheadError
 from backtester.data.published import Releases
 from backtester.data.sheet import FIELDS, Floats
 from backtester.errors import UsageError
@@ -49,7 +49,7 @@ class DataHandle:
         """One field of the last `n` bars, oldest first. The fast way to read history."""
         stop = self._seen.get(symbol, 0)
         if type(n) is not int or not 0 < n <= stop or field not in FIELDS:
-            self._require_listed(symbol)
+            self._clock.require_listed(symbol)
             _require_field(field)
             n = _require_bars(symbol, n, stop)
         values = self._data.tracks[symbol].values[field][stop - n : stop]
@@ -66,7 +66,7 @@ class DataHandle:
             error = LookaheadError(symbol, last, self.now)
             self._clock.violation = self._clock.violation or error
             raise error
-        self._require_listed(symbol)
+        self._clock.require_listed(symbol)
         stop = self._data.tracks[symbol].count_until(nanos_of(last))
         start = stop - _require_bars(symbol, n, stop)
         bars = self._data.window(symbol, start, stop)
@@ -97,10 +97,6 @@ class DataHandle:
             known = ", ".join(self._tables) or "none"
             raise UsageError(f"There is no table {name!r}. Those passed as tables= are: {known}.")
         return self._tables[name].as_of(self._clock.tick)
-
-    def _require_listed(self, symbol: str) -> None:
-        if symbol not in self._seen:
-            raise UnknownSymbolError(symbol, self._seen)
 
 
 def _require_bars(symbol: str, n: int, available: int) -> int:

@@ -3,7 +3,6 @@
 from collections.abc import Callable, Iterator
 from decimal import Decimal
 
-from backtester.data import UnknownSymbolError
 from backtester.errors import OrderError
 from backtester.events import CancelEvent, Instruction, OrderEvent, Side, TargetEvent
 from backtester.execution.books import Books
@@ -90,12 +89,8 @@ class Desk:
             o for o in others if isinstance(o, TargetOrder) and o is not newest and not o.forced
         ]
 
-    def _require_listed(self, symbol: str) -> None:
-        if symbol not in self._tape.clock.seen:
-            raise UnknownSymbolError(symbol, self._tape.clock.seen)
-
     def _validate_order(self, event: OrderEvent) -> None:
-        self._require_listed(event.symbol)
+        self._tape.clock.require_listed(event.symbol)
         if event.symbol in self._tape.delisted:
             raise OrderError(f"Cannot {event}: it was delisted. Trade what is in event.symbols.")
         if not self._books.settings.fractional and event.quantity != int(event.quantity):
@@ -109,7 +104,7 @@ class Desk:
         weights = {symbol: weight for symbol, weight in event.weights.items() if weight}
         settings, portfolio = self._books.settings, self._books.portfolio
         for symbol, weight in weights.items():
-            self._require_listed(symbol)
+            self._tape.clock.require_listed(symbol)
             if weight < 0 and settings.shorting is None:
                 held = portfolio.position(symbol)
                 short = ROUND_DOWN.divide(-weight * portfolio.equity, self._tape.close(symbol))

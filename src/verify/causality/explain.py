@@ -66,6 +66,11 @@ class Leak:
     rows: int  # of that window
 
 
+def fix_for(cause: str | None, hint: Hint | None) -> str:
+    """A cause that the probes showed outranks the lint, which may only have seen a label."""
+    return hint.fix if hint and cause is None else ADVICE[cause][1]
+
+
 def explain(runner: Runner, real: Output, witness: Witness, description: Description) -> Leak:
     inquiry = _Inquiry(runner, real, witness)
     planted = isinstance(witness.edit, Rewrite) and witness.edit.is_planted
@@ -80,7 +85,7 @@ def explain(runner: Runner, real: Output, witness: Witness, description: Descrip
     elif horizon > FAR and description.names & FITTING:
         cause = "moving_split" if inquiry.start_moves_with_length() else "in_sample"
     where, code, hint = inquiry.line(description.hints)
-    fix = hint.fix if hint and cause is None else ADVICE[cause][1]
+    fix = fix_for(cause, hint)
     reproducer = inquiry.shrunk(reach)
     rows = len(reproducer.unedited().apply(runner.sheet).times)
     to_the_end = reach >= len(runner.sheet.timeline) - 2 and horizon > 1

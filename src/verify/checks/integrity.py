@@ -13,6 +13,10 @@ KEEP_NO_STATE = "Decide from the bars alone: not from the time, a file or an ear
 PASS_THE_CODE = "Pass the class or the file to verify_strategy, so that it can be built afresh."
 
 
+def not_probed(rule: Rule, evidence: Evidence) -> Check:
+    return rule.skips(evidence.not_rerun or NO_RUN, PASS_THE_CODE if evidence.not_rerun else "")
+
+
 def completion(evidence: Evidence) -> Check:
     rule = Rule("completion", Category.INTEGRITY)
     crash, result = evidence.crash, evidence.result
@@ -45,7 +49,7 @@ def completion(evidence: Evidence) -> Check:
 def determinism(evidence: Evidence) -> Check:
     rule = Rule("determinism", Category.INTEGRITY, required=True)
     if evidence.findings is None:
-        return rule.skips(evidence.not_rerun or NO_RUN, PASS_THE_CODE if evidence.not_rerun else "")
+        return not_probed(rule, evidence)
     if crash := evidence.findings.crash_on_repeat:
         return rule.fails(
             f"It ran once, but on the same bars then stops with {crash}", KEEP_NO_STATE

@@ -7,7 +7,7 @@ from backtester.isolation.watch import PYTHON_PROCESS
 from verify.causality import wording
 from verify.checks.check import Category, Check, Rule
 from verify.checks.evidence import NO_RUN, Evidence
-from verify.checks.integrity import PASS_THE_CODE
+from verify.checks.integrity import not_probed
 from verify.subjects.output import spell_value
 
 NOT_LOADED = "the code could not be inspected"
@@ -25,7 +25,7 @@ def causality(evidence: Evidence) -> Check:
             f"It asks for the future. {crash}", "Read only up to data.now.", where=crash.where
         )
     if findings is None:
-        return rule.skips(evidence.not_rerun or NO_RUN, PASS_THE_CODE if evidence.not_rerun else "")
+        return not_probed(rule, evidence)
     if leak := evidence.leak:
         summary, facts = wording.leak_summary(leak, zone), wording.leak_facts(leak, zone)
         if evidence.point_in_time and evidence.result:

@@ -9,7 +9,7 @@ from typing import Any
 from backtester.times import spell_nanos
 from verify.causality import wording
 from verify.causality.edits import Probe, Rewrite
-from verify.causality.explain import ADVICE, Leak, explain
+from verify.causality.explain import Leak, explain, fix_for
 from verify.causality.prober import Witness
 from verify.causality.trace import departures
 from verify.features.report import Assessment, ChannelReport
@@ -83,10 +83,9 @@ def _located(runner: Runner, leak: Leak, description: Description) -> Leak:
         found = next(iter(departures(*own).values()), None)
     place = (found.file, found.line) if found else None
     hint = next((hint for hint in description.hints if (hint.file, hint.line) == place), None)
-    is_fit = leak.cause in ("moving_split", "in_sample")
     return replace(
         leak,
         where=f"{Path(found.file).name}, line {found.line}" if found else None,
         code=found.code if found else None,
-        fix=hint.fix if hint and not is_fit else ADVICE[leak.cause][1],
+        fix=fix_for(leak.cause, hint),
     )
