@@ -1,6 +1,6 @@
 """The Probabilistic and Deflated Sharpe ratios of Bailey and López de Prado.
 
-Every Sharpe ratio here is per bar, not annualised.
+Every Sharpe ratio here is per bar, unless its name says annual.
 """
 
 import math
@@ -25,12 +25,15 @@ class Moments:
     @classmethod
     def of(cls, returns: Floats) -> "Moments | None":
         """None where a Sharpe ratio's error cannot be estimated."""
-        if len(returns) < 3 or not returns.std(ddof=1) > FLAT:
+        if len(returns) < 3 or not np.isfinite(returns).all():
             return None
-        centred = returns - returns.mean()
-        m2, m3, m4 = (float(np.mean(centred**power)) for power in (2, 3, 4))
-        sharpe = float(returns.mean() / returns.std(ddof=1))
-        moments = cls(len(returns), sharpe, m3 / m2**1.5, m4 / m2**2)
+        mean, spread = float(returns.mean()), float(returns.std(ddof=1))
+        if spread <= FLAT:
+            return None
+        centred = returns - mean
+        squares = centred * centred
+        m2, m3, m4 = (float(np.mean(squares * other)) for other in (1, centred, squares))
+        moments = cls(len(returns), mean / spread, m3 / m2**1.5, m4 / m2**2)
         return moments if moments.variance_factor > 0 else None
 
     @property
@@ -60,3 +63,61 @@ def deflated_sharpe(moments: Moments, trials: float, variance: float | None = No
     """
     variance = 1 / (moments.bars - 1) if variance is None else variance
     return probabilistic_sharpe(moments, math.sqrt(variance) * expected_maximum(trials))
+
+
+def minimum_track_record(
+    moments: Moments, benchmark: float = 0.0, confidence: float = 0.95
+) -> float:
+    """The bars at which the Probabilistic Sharpe ratio reaches `confidence`; infinite if never."""
+    return _bars_to_reach(confidence, moments.sharpe - benchmark, moments.variance_factor)
+
+
+def cautious_confidence(returns: Floats) -> float | None:
+    """The Probabilistic Sharpe ratio against zero, with no credit for a flattering shape.
+
+    Positive skew never narrows the error: one lucky bar in a flat series would score 97.7%. Bars
+    that echo each other count as fewer, and bars that offset each other never count as more.
+    """
+    if (moments := Moments.of(returns)) is None:
+        return None
+    bars = moments.bars / max(variance_ratio(returns), 1)
+    return NORMAL.cdf(moments.sharpe * math.sqrt((bars - 1) / max(moments.variance_factor, 1)))
+
+
+def bars_needed(returns: Floats, confidence: float) -> float:
+    """The bars in all at which `cautious_confidence` would reach `confidence`; infinite if never."""
+    if (moments := Moments.of(returns)) is None:
+        return math.inf
+    independent = _bars_to_reach(confidence, moments.sharpe, max(moments.variance_factor, 1))
+    return independent * max(variance_ratio(returns), 1)
+
+
+def _bars_to_reach(confidence: float, margin: float, variance_factor: float) -> float:
+    if margin <= 0 or confidence >= 1:
+        return math.inf
+    ratio = NORMAL.inv_cdf(max(confidence, 0.5)) / margin
+    return 1 + variance_factor * ratio * ratio
+
+
+def newey_west_lags(bars: int) -> int:
+    return math.floor(4 * math.pow(bars / 100, 2 / 9))
+
+
+def variance_ratio(returns: Floats) -> float:
+    """The variance of a long sum of these returns, over what independent bars would give."""
+    centred, lags = returns - returns.mean(), newey_west_lags(len(returns))
+    covariances = np.array([centred[lag:] @ centred[:-lag] for lag in range(1, lags + 1)])
+    return variance_ratio_of(covariances / (centred @ centred))
+
+
+def variance_ratio_of(autocorrelations: Floats) -> float:
+    """The same for a sum of k + 1 bars, from the autocorrelations at lags 1 to k."""
+    span = len(autocorrelations) + 1
+    return float(1 + 2 * (1 - np.arange(1, span) / span) @ autocorrelations)
+
+
+def adjusted_annual_sharpe(returns: Floats, per_year: float) -> float | None:
+    """Lo's annual Sharpe ratio, which does not take the bars to be independent."""
+    if (moments := Moments.of(returns)) is None:
+        return None
+    return moments.sharpe * math.sqrt(per_year / variance_ratio(returns))
