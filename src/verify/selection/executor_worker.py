@@ -1,0 +1,99 @@
+"""What a worker does for a Pool: keep its work between tasks, and run one task at a time."""
+
+import contextlib
+import os
+import pickle
+import socket
+import threading
+import time
+import traceback
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import cloudpickle
+
+from backtester.errors import ProbationError
+from backtester.isolation.snapshot import Snapshot
+
+# User code runs with sys.modules and stdout swapped, and a process has only one of each.
+ONE_AT_A_TIME = threading.RLock()
+_works: dict[str, Callable[[Any], Any]] = {}
+_retired: set[str] = set()
+
+
+class WorkerError(ProbationError):
+    """Stands in for an error that could not travel back from a worker."""
+
+
+@dataclass(frozen=True)
+class Reply:
+    """As bytes, since an outcome that does not unpickle would break the executor for good."""
+
+    worker: str
+    outcome: bytes
+    failed: bool = False
+
+    def result(self) -> Any:
+        if self.failed:
+            raise pickle.loads(self.outcome)
+        return pickle.loads(self.outcome)
+
+
+def call(token: str, parcel: bytes | str, task: Snapshot[Any], _nonce: str) -> Reply | None:
+    """`parcel` is the frozen work or its path. None asks for the bytes: the path is not here."""
+    try:
+        with ONE_AT_A_TIME:
+            if token in _retired:
+                return None
+            if token not in _works:
+                try:
+                    payload = Path(parcel).read_bytes() if isinstance(parcel, str) else parcel
+                except OSError:
+                    return None
+                _works[token] = Snapshot[Any](payload).restore()
+            return Reply(whoami(), cloudpickle.dumps(_works[token](task.restore())))
+    except BaseException as error:
+        return Reply(whoami(), _portable(error), failed=True)
+    finally:
+        _drop_retired()
+
+
+def retire(token: str, linger: float = 0) -> str:
+    """Lingering leaves the next such request to another worker."""
+    _retired.add(token)
+    _drop_retired()
+    time.sleep(linger)
+    return whoami()
+
+
+def close(work: object) -> None:
+    if callable(method := getattr(work, "close", None)):
+        method()
+
+
+def whoami() -> str:
+    return f"{socket.gethostname()}:{os.getpid()}"
+
+
+def _drop_retired() -> None:
+    """Never waits, which would stall a Dask worker's heartbeat. A running task does it later."""
+    if ONE_AT_A_TIME.acquire(blocking=False):
+        try:
+            for token in _retired.intersection(_works):
+                with contextlib.suppress(Exception):  # the results are in, and stand
+                    close(_works.pop(token))
+        finally:
+            ONE_AT_A_TIME.release()
+
+
+def _portable(error: BaseException) -> bytes:
+    note = "In a worker:\n" + "".join(traceback.format_exception(error)).rstrip()
+    try:
+        error.add_note(note)
+        payload: bytes = cloudpickle.dumps(error)
+        pickle.loads(payload)
+    except Exception:
+        return pickle.dumps(WorkerError(note))
+    return payload
