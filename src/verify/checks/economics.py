@@ -1,22 +1,61 @@
-"""Does it make money once costs are paid?"""
+"""Does it make money once costs are paid, and where does the money come from?"""
 
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from backtester import Result
 from backtester.money import EXACT
 from verify.checks.check import Category, Check, Rule
 from verify.checks.evidence import NO_RUN, Evidence
+from verify.curves.curve import Curve
+from verify.statistics.regression import Attribution, attribute
+
+NEVER_TRADED = "it never traded"
+SIGNIFICANT_T = 1.645  # one-sided, at 95%
+MOSTLY = 0.5
+# Coarsest first, as (name, pandas frequency, days). A run is cut by the first that it spans enough.
+PERIODS = (
+    ("year", "Y", 365.25),
+    ("quarter", "Q", 365.25 / 4),
+    ("month", "M", 365.25 / 12),
+    ("week", "W", 7),
+    ("day", "D", 1),
+    ("hour", "h", 1 / 24),
+)
+FEWEST_PERIODS = 2.5
 
 
 def net_profit(evidence: Evidence) -> Check:
     rule = Rule("net_profit", Category.ECONOMICS, required=True)
-    if (result := evidence.result) is None:
-        return rule.skips(NO_RUN)
+    if evidence.result is not None:
+        return _ledger_profit(rule, evidence.result)
+    if (curve := evidence.curve) is None:
+        return rule.skips(evidence.no_run)
+    if not curve.returns.any():
+        return rule.skips("its equity never moves", "Pass the curve of a run that traded.")
+    total = curve.total_return
+    outcome = f"{abs(total):,.1%}, after whatever costs its own engine charged"
+    if total > 0:
+        return rule.passes(f"It gains {outcome}.", total_return=total)
+    fix = "Run it without costs, to see whether the idea or the trading loses the money."
+    return rule.fails(f"It loses {outcome}.", fix, total_return=total)
+
+
+def _ledger_profit(rule: Rule, result: Result) -> Check:
     metrics = result.metrics
     if not metrics.trade_count:
         return rule.skips(
-            "it never traded",
-            "Check its entry rule and its symbols, or give it more bars or more cash.",
+            NEVER_TRADED, "Check its entry rule and its symbols, or give it more bars or more cash."
         )
     profit = EXACT.subtract(result.portfolio.equity, result.settings.initial_cash)
-    facts = {"profit": profit, "costs": metrics.total_costs, "fills": metrics.trade_count}
+    facts = {
+        "profit": profit,
+        "total_return": metrics.total_return,
+        "costs": metrics.total_costs,
+        "fills": metrics.trade_count,
+    }
     outcome = (
         f"{abs(float(profit)):,.2f} ({metrics.total_return:+,.1%}) after "
         f"{float(metrics.total_costs):,.2f} of costs on {metrics.trade_count:,} fills"
@@ -30,3 +69,111 @@ def net_profit(evidence: Evidence) -> Check:
     else:
         fix = "It loses even before costs, so cheaper trading will not save it."
     return rule.fails(f"It loses {outcome}.", fix, **facts)
+
+
+def sound_curve(evidence: Evidence) -> Curve | str:
+    """The curve, or why its returns say nothing."""
+    if evidence.result is not None and not evidence.result.metrics.trade_count:
+        return NEVER_TRADED
+    return evidence.unsound or evidence.curve or NO_RUN
+
+
+def _beside_baseline(evidence: Evidence) -> tuple[Curve, Curve, Attribution | None] | str:
+    if isinstance(curve := sound_curve(evidence), str):
+        return curve
+    if (baseline := evidence.baseline) is None:
+        return "no market prices were given"
+    # A baseline that is ruined ends before the strategy does.
+    shared = curve.excess[: len(baseline.excess)]
+    return curve, baseline, attribute(shared, baseline.excess)
+
+
+def buy_and_hold(evidence: Evidence) -> Check:
+    rule = Rule("buy_and_hold", Category.ECONOMICS)
+    if isinstance(compared := _beside_baseline(evidence), str):
+        return rule.skips(compared)
+    curve, baseline, fit = compared
+    facts = {
+        "total_return": curve.total_return,
+        "sharpe": curve.sharpe,
+        "baseline_total_return": baseline.total_return,
+        "baseline_sharpe": baseline.sharpe,
+    }
+    summary = f"It returns {_record(curve)}; buy-and-hold returns {_record(baseline)}."
+    trails = curve.total_return < baseline.total_return and curve.sharpe < baseline.sharpe
+    # With an alpha of its own it is worth holding beside the market, even if it trails it.
+    if trails and not (fit and fit.alpha_t >= SIGNIFICANT_T):
+        fix = "Holding the market paid more, and more for its risk. Hold that, or find an edge."
+        return rule.warns(summary, fix, **facts)
+    return rule.passes(summary, **facts)
+
+
+def _record(curve: Curve) -> str:
+    ratio = "" if np.isnan(curve.sharpe) else f" at a Sharpe ratio of {curve.sharpe:.2f}"
+    return f"{curve.total_return:+,.1%}{ratio}"
+
+
+def market_exposure(evidence: Evidence) -> Check:
+    rule = Rule("market_exposure", Category.ECONOMICS)
+    if isinstance(compared := _beside_baseline(evidence), str):
+        return rule.skips(compared)
+    curve, _, fit = compared
+    if fit is None:
+        return rule.skips("the baseline never moves")
+    alpha, share = fit.alpha * curve.per_year, fit.market_share
+    facts: dict[str, Any] = {
+        "alpha": alpha,
+        "alpha_error": fit.alpha_error * curve.per_year,
+        "alpha_t": fit.alpha_t,
+        "beta": fit.beta,
+        "beta_error": fit.beta_error,
+        "market_share": share,
+    }
+    figures = f"alpha is {alpha:+,.1%} a year (t = {fit.alpha_t:.1f}) at a beta of {fit.beta:.2f}"
+    if np.isnan(share) or curve.total_return <= 0:
+        return rule.skips(f"it has no profit above cash to explain; its {figures}", **facts)
+    part = "none" if share <= 0 else "all" if share >= 1 else f"{share:.0%}"
+    summary = f"Its {figures}. Market exposure explains {part} of the profit."
+    if share > MOSTLY and fit.alpha_t < SIGNIFICANT_T:
+        fix = "A fixed holding of the market earns that part. Hedge it, and judge what is left."
+        return rule.warns(summary, fix, **facts)
+    return rule.passes(summary, **facts)
+
+
+def periods(evidence: Evidence) -> Check:
+    rule = Rule("periods", Category.ECONOMICS)
+    if isinstance(curve := sound_curve(evidence), str):
+        return rule.skips(curve)
+    days = (curve.index[-1] - curve.index[0]) / pd.Timedelta(days=1)
+    for name, frequency, length in PERIODS:
+        if days >= FEWEST_PERIODS * length:
+            return _by_period(rule, curve, name, frequency)
+    return rule.skips("the run is too short to split into periods")
+
+
+def _by_period(rule: Rule, curve: Curve, name: str, frequency: str) -> Check:
+    # A return belongs to the period in which it ends, by the market's own clock.
+    stamps = curve.index[1:].tz_localize(None).to_period(frequency)
+    ends = np.flatnonzero(np.append(stamps[1:] != stamps[:-1], True))
+    marks = curve.equity[np.append(0, ends + 1)]
+    labels, growth = [str(stamps[end]) for end in ends.tolist()], marks[1:] / marks[:-1]
+    facts = {"period": name, "labels": labels, "returns": (growth - 1).tolist()}
+    if len(labels) < 2:
+        return rule.skips(f"all its returns fall in one {name}", **facts)
+    tally = f"gains in {np.count_nonzero(growth > 1):,} of {len(labels):,} {name}s"
+    if curve.total_return <= 0:
+        return rule.skips(f"it has no profit to trace; it {tally}", **facts)
+    best = int(growth.argmax())
+    rest = float(np.delete(growth, best).prod() - 1)
+    summary = (
+        f"It {tally}. The best, {labels[best]}, returns {growth[best] - 1:+,.1%}, "
+        f"and the others together {rest:+,.1%}"
+    )
+    if rest > 0:
+        return rule.passes(f"{summary}.", **facts, without_best=rest)
+    fix = f"Find out what was special about {labels[best]}, and test it on more history."
+    summary += f": one {name} makes all the profit."
+    return rule.warns(summary, fix, **facts, without_best=rest)
+
+
+CHECKS = (net_profit, buy_and_hold, market_exposure, periods)

@@ -13,7 +13,7 @@ from backtester.data.sheet import Floats
 K = 3 - 2 * math.sqrt(2)
 # EDGE's square strays from the truth in proportion to the variance of a bar's return: by chance,
 # which fades with the root of the number of bars, and by ordinary reversals, which do not.
-CHANCE, REVERSALS = 2.0, 0.1
+CHANCE, REVERSALS = 4.0, 0.1
 
 
 def corwin_schultz_pairs(high: Floats, low: Floats, close: Floats) -> Floats:

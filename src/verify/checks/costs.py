@@ -1,0 +1,261 @@
+"""Would the profit outlast dearer, later or larger trades than the run assumed?"""
+
+import math
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from backtester import Result, TargetEvent
+from backtester.data.sheet import PRICES, Floats
+from backtester.times import to_nanos
+from verify.checks.check import Category, Check, Rule
+from verify.checks.economics import NEVER_TRADED, sound_curve
+from verify.checks.evidence import Evidence
+from verify.curves.curve import Curve
+from verify.curves.positions import Positions
+from verify.statistics.spread import corwin_schultz, edge, edge_noise
+
+BPS = 10_000
+SAFE_MARGIN = 1.5  # of the break-even cost over the cost paid
+COST_LEVELS = 9
+DEFAULT_VOLUME_CAP = 0.1
+OUTSIZED = 0.05  # of the money traded may pass the cap, so that one thin bar does not set capacity
+
+
+@dataclass(frozen=True)
+class _Trading:
+    result: Result
+    curve: Curve
+    positions: Positions
+
+    @classmethod
+    def of(cls, evidence: Evidence) -> "_Trading | str":
+        """Or why there are no fills to study."""
+        result, curve, positions = evidence.result, evidence.curve, evidence.positions
+        if result is None or curve is None or positions is None:
+            return evidence.no_run
+        return cls(result, curve, positions) if result.metrics.trade_count else NEVER_TRADED
+
+    @property
+    def paid_bps(self) -> float:
+        """Commission and slippage, over the money traded."""
+        metrics = self.result.metrics
+        paid = float(metrics.commission) + float(metrics.slippage)
+        return BPS * paid / float(self.positions.traded.sum())
+
+    @property
+    def rows(self) -> slice:
+        """The scored part of the data's timeline."""
+        return slice(self.positions.first, self.positions.first + len(self.curve.equity))
+
+    def paid_by_bar(self) -> Floats:
+        fills = [trade.fill for trade in self.result.portfolio.trade_log]
+        bars = to_nanos(self.curve.index).searchsorted([fill.timestamp.value for fill in fills])
+        paid = [float(fill.commission) + float(fill.slippage) for fill in fills]
+        return np.asarray(np.bincount(bars, paid, len(self.curve.equity)), dtype=float)
+
+    def compounds(self) -> bool:
+        """Whether its orders grow with the account, so that a cost also shrinks all later ones."""
+        if self.result.ruined:
+            return False
+        orders = (order.event for order in self.result.book.all)
+        if any(isinstance(order, TargetEvent) and any(order.weights.values()) for order in orders):
+            return True
+        # Share orders may still be sized from equity. Then weights are what holds steady.
+        bars, symbols = np.nonzero((self.positions.traded > 0) & (self.positions.weights != 0))
+        if len(bars) < 2:
+            return False
+        weights = np.abs(self.positions.weights[bars, symbols])
+        shares = np.abs(self.positions.shares[bars, symbols])
+        values = weights * self.curve.equity[bars]
+        by_weight, *fixed = (_scatter(sizes, symbols) for sizes in (weights, shares, values))
+        return by_weight < min(fixed) and min(fixed) > 1e-9
+
+
+def _scatter(sizes: Floats, symbols: NDArray[np.intp]) -> float:
+    """How far sizes stray, in proportion, from the usual one for their symbol."""
+    logs = np.log(sizes)
+    usual = np.bincount(symbols, logs)[symbols] / np.bincount(symbols)[symbols]
+    return float((logs - usual).std())
+
+
+def costs(evidence: Evidence) -> Check:
+    rule = Rule("costs", Category.ECONOMICS)
+    if isinstance(trading := _Trading.of(evidence), str):
+        return rule.skips(trading)
+    metrics, paid = trading.result.metrics, trading.paid_bps
+    traded = float(trading.positions.traded.sum())
+    facts = {
+        "paid_bps": paid,
+        "traded": traded,
+        "commission": metrics.commission,
+        "slippage": metrics.slippage,
+        "borrow": metrics.borrow,
+    }
+    if not paid:
+        return rule.warns(
+            f"It pays no commission and no slippage on {traded:,.0f} traded.",
+            "No market is free. Pass your broker's fees=, and half the spread as slippage=.",
+            **facts,
+        )
+    return rule.passes(
+        f"It pays {_bps(paid)} on {traded:,.0f} traded: {float(metrics.commission):,.2f} of "
+        f"commission and {float(metrics.slippage):,.2f} of slippage.",
+        **facts,
+    )
+
+
+def break_even(evidence: Evidence) -> Check:
+    rule = Rule("break_even", Category.ECONOMICS)
+    if isinstance(trading := _Trading.of(evidence), str):
+        return rule.skips(trading)
+    if isinstance(curve := sound_curve(evidence), str):
+        return rule.skips(curve)
+    # What it makes without costs, and what each unit of cost takes: in logs where sizes compound.
+    compounds, paid = trading.compounds(), trading.paid_bps
+    account = curve.equity[:-1] if compounds else curve.equity[0]
+    net = math.log(curve.equity[-1] / curve.equity[0]) if compounds else curve.total_return
+    gross = net + float((trading.paid_by_bar()[1:] / account).sum())
+    turnover = float((trading.positions.traded.sum(axis=1)[1:] / account).sum())
+    limit = BPS * gross / turnover
+    levels = np.linspace(0, SAFE_MARGIN * max(limit, paid, 1), COST_LEVELS)
+    left = gross - turnover * levels / BPS
+    facts = {
+        "break_even_bps": max(limit, 0.0),
+        "paid_bps": paid,
+        "compounds": compounds,
+        "cost_bps": levels.tolist(),
+        "total_returns": (np.expm1(left) if compounds else np.maximum(left, -1)).tolist(),
+    }
+    if limit <= 0:
+        return rule.skips("it makes nothing even if trading is free", **facts)
+    summary = f"Its profit is gone if each fill costs {_bps(limit)}; it pays {_bps(paid)}."
+    if limit < SAFE_MARGIN * paid or net <= 0:
+        fix = "Measure your real costs before you trade it. Fewer trades would widen the margin."
+        return rule.warns(summary, fix, **facts)
+    return rule.passes(summary, **facts)
+
+
+def delay(evidence: Evidence) -> Check:
+    rule = Rule("delay", Category.ECONOMICS)
+    if evidence.result is None:
+        return rule.skips(evidence.no_run)
+    if isinstance(curve := sound_curve(evidence), str):
+        return rule.skips(curve)
+    if not evidence.delayed:
+        return rule.skips("its orders could not be replayed late")
+    curves = (curve, *evidence.delayed)
+    returns = [each.total_return for each in curves]
+    facts: dict[str, Any] = {
+        "bars_late": list(range(len(curves))),
+        "total_returns": returns,
+        "sharpes": [each.sharpe for each in curves],
+    }
+    late = " and ".join(
+        f"{total:+,.1%} {lateness} late"
+        for total, lateness in zip(returns[1:], ("with fills one bar", "two bars"), strict=False)
+    )
+    figures = f"returns {returns[0]:+,.1%} on time, {late}"
+    if returns[0] <= 0:
+        return rule.skips(f"it has no profit to lose; it {figures}", **facts)
+    if returns[1] <= 0:
+        return rule.warns(
+            f"One bar of delay removes the profit: it {figures}.",
+            "Make sure that you can fill at the very next open, and that the profit is not the "
+            "bounce between bid and ask. Finer bars would show how fast you must be.",
+            **facts,
+        )
+    return rule.passes(f"It {figures}.", **facts)
+
+
+def spread(evidence: Evidence) -> Check:
+    rule = Rule("spread", Category.ECONOMICS)
+    if isinstance(trading := _Trading.of(evidence), str):
+        return rule.skips(trading)
+    traded = trading.positions.traded.sum(axis=0)
+    estimates = _spreads(trading, np.flatnonzero(traded))
+    known = ~np.isnan(estimates).any(axis=1)
+    weights = traded[traded > 0][known]
+    if (covered := float(weights.sum() / traded.sum())) < 0.5:
+        return rule.skips("its bars are too few, or lack the highs and lows that show a spread")
+    by_edge, by_ranges, noise, least = BPS * np.average(estimates[known], axis=0, weights=weights)
+    paid = trading.paid_bps
+    facts = {
+        "edge_bps": float(by_edge),
+        "corwin_schultz_bps": float(by_ranges),
+        "noise_bps": float(noise),
+        "least_spread_bps": float(least),
+        "paid_bps": paid,
+        "covered": covered,
+    }
+    summary = (
+        f"The bars suggest a spread of {_bps(by_edge)} (EDGE) or {_bps(by_ranges)} "
+        f"(Corwin-Schultz), where up to {_bps(noise)} can be noise. "
+    )
+    if not least:
+        return rule.passes(f"{summary}It pays {_bps(paid)} a fill.", **facts)
+    summary += f"A fill would cost at least {_bps(least / 2)}, and it pays {_bps(paid)}."
+    if least / 2 > paid:
+        fix = (
+            f"Run it again with slippage=FixedBpsSlippage({math.ceil(by_edge / 2)}), half the "
+            "estimate, or with half the spread that real quotes show."
+        )
+        return rule.warns(summary, fix, **facts)
+    return rule.passes(summary, **facts)
+
+
+def _spreads(trading: _Trading, columns: NDArray[np.intp]) -> Floats:
+    """By symbol: EDGE, Corwin-Schultz, EDGE's noise, and EDGE with that noise taken out."""
+    data = trading.result.inputs.data
+    tracks, times = list(data.tracks.values()), data.timeline[trading.rows]
+    rows = []
+    for track in (tracks[column] for column in columns):
+        scored = slice(track.count_until(times[0] - 1), track.count_until(times[-1]))
+        open_, high, low, close = (track.values[field][scored] for field in PRICES)
+        estimate, noise = edge(open_, high, low, close), edge_noise(close)
+        least = np.sqrt(np.maximum(estimate**2 - noise**2, 0))
+        rows.append((estimate, np.maximum(corwin_schultz(high, low, close), 0), noise, least))
+    return np.array(rows)
+
+
+def capacity(evidence: Evidence) -> Check:
+    rule = Rule("capacity", Category.ECONOMICS)
+    if isinstance(trading := _Trading.of(evidence), str):
+        return rule.skips(trading)
+    data, settings = trading.result.inputs.data, trading.result.settings
+    volume, opens = (data.panel(field)[trading.rows] for field in ("volume", "open"))
+    # Currency and index feeds write zero on every bar, for a volume that nobody counts.
+    known = (trading.positions.traded > 0) & ~np.isnan(volume) & (volume > 0).any(axis=0)
+    traded = trading.positions.traded[known]
+    if (covered := float(traded.sum() / trading.positions.traded.sum())) < 0.5:
+        return rule.skips("most of the bars that it trades on have no volume")
+    room = volume[known] * opens[known] / traded  # how many times each fill fits in its bar
+    order = np.argsort(room, kind="stable")
+    tight = float(room[order[np.cumsum(traded[order]).searchsorted(OUTSIZED * traded.sum())]])
+    cap, cash = float(settings.volume_cap or DEFAULT_VOLUME_CAP), float(settings.initial_cash)
+    size = cash * cap * tight
+    facts = {
+        "capacity": size,
+        "first_order_capacity": cash * cap * float(room.min()),
+        "initial_cash": cash,
+        "volume_cap": cap,
+        "covered": covered,
+    }
+    summary = (
+        f"Its larger orders reach {100 * cap:g}% of a bar's volume with starting cash of "
+        f"{size:,.0f}; it starts with {cash:,.0f}."
+    )
+    # Under its own volume_cap the engine has already cut the fills, and the figures show it.
+    if size < cash and settings.volume_cap is None:
+        fix = f"Start with less cash, or pass volume_cap={cap:g} to fill only what the bars allow."
+        return rule.warns(summary, fix, **facts)
+    return rule.passes(summary, **facts)
+
+
+def _bps(value: float) -> str:
+    return f"{value:.2g} bps" if 0 < value < 1 else f"{value:,.1f} bps"
+
+
+CHECKS = (costs, break_even, delay, spread, capacity)
