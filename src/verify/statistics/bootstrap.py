@@ -13,7 +13,7 @@ FEWEST_BARS = 30  # ten blocks
 CACHE = 1 << 16  # values gathered at a time
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Blocks:
     """One set of resamples, to be applied to any number of columns."""
 
@@ -44,9 +44,10 @@ class Blocks:
 
     def totals(self, sums: Floats) -> Floats:
         """Resamples x columns: what the drawn rows of `sums` add up to."""
-        step, ones = max(1, CACHE // (self.count * sums.shape[1])), np.ones(self.count)
+        step = max(1, CACHE // (self.count * sums.shape[1]))
         batches = (self.starts[row : row + step] for row in range(0, len(self.starts), step))
-        return np.concatenate([ones @ sums.take(batch, axis=0) for batch in batches])
+        # Not a matrix product, whose last digits depend on the number of threads.
+        return np.concatenate([np.einsum("rkc->rc", sums.take(rows, axis=0)) for rows in batches])
 
 
 @dataclass(frozen=True)
@@ -70,8 +71,10 @@ def intervals(
     # A bar that loses everything has no logarithm; it ruins each resample that draws it.
     growth = np.log(np.maximum(1 + returns, np.finfo(float).tiny))
     centred = excess - centre
-    columns = np.column_stack([centred, centred**2, growth])
-    mean, square, growth = blocks.totals(blocks.sums(columns)).T / blocks.bars
+    mean, square, growth = (
+        blocks.totals(blocks.sums(column[:, None]))[:, 0] / blocks.bars
+        for column in (centred, centred**2, growth)
+    )
     variance = (square - mean**2) * blocks.bars / (blocks.bars - 1)
     # A resample of idle bars alone has no Sharpe ratio, and is no evidence of one.
     varies = variance > 1e-10 * excess.var()

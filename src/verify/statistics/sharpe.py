@@ -11,6 +11,7 @@ import numpy as np
 
 from backtester.data.sheet import Floats
 from backtester.metrics import FLAT
+from verify.statistics.regression import newey_west_lags
 
 NORMAL = NormalDist()
 
@@ -40,6 +41,12 @@ class Moments:
     def variance_factor(self) -> float:
         """The variance of the estimated Sharpe ratio, times bars - 1."""
         return 1 - self.skew * self.sharpe + (self.kurtosis - 1) / 4 * self.sharpe**2
+
+
+def sharpe_ratios(returns: Floats) -> Floats:
+    """Of each column that has one."""
+    spreads = returns.std(axis=0, ddof=1)
+    return np.asarray(returns.mean(axis=0)[spreads > FLAT] / spreads[spreads > FLAT])
 
 
 def probabilistic_sharpe(moments: Moments, benchmark: float = 0.0) -> float:
@@ -85,7 +92,7 @@ def cautious_confidence(returns: Floats) -> float | None:
 
 
 def bars_needed(returns: Floats, confidence: float) -> float:
-    """The bars in all at which `cautious_confidence` would reach `confidence`; infinite if never."""
+    """The total bars at which `cautious_confidence` reaches `confidence`; infinite if never."""
     if (moments := Moments.of(returns)) is None:
         return math.inf
     independent = _bars_to_reach(confidence, moments.sharpe, max(moments.variance_factor, 1))
@@ -99,21 +106,18 @@ def _bars_to_reach(confidence: float, margin: float, variance_factor: float) -> 
     return 1 + variance_factor * ratio * ratio
 
 
-def newey_west_lags(bars: int) -> int:
-    return math.floor(4 * math.pow(bars / 100, 2 / 9))
-
-
 def variance_ratio(returns: Floats) -> float:
     """The variance of a long sum of these returns, over what independent bars would give."""
     centred, lags = returns - returns.mean(), newey_west_lags(len(returns))
-    covariances = np.array([centred[lag:] @ centred[:-lag] for lag in range(1, lags + 1)])
-    return variance_ratio_of(covariances / (centred @ centred))
+    # Not by `@`, whose last digits depend on the number of threads.
+    products = [np.einsum("i,i", centred[lag:], centred[: -lag or None]) for lag in range(lags + 1)]
+    return variance_ratio_of(np.array(products[1:]) / products[0])
 
 
 def variance_ratio_of(autocorrelations: Floats) -> float:
     """The same for a sum of k + 1 bars, from the autocorrelations at lags 1 to k."""
     span = len(autocorrelations) + 1
-    return float(1 + 2 * (1 - np.arange(1, span) / span) @ autocorrelations)
+    return float(1 + 2 * np.sum((1 - np.arange(1, span) / span) * autocorrelations))
 
 
 def adjusted_annual_sharpe(returns: Floats, per_year: float) -> float | None:

@@ -42,7 +42,9 @@ def superior_ability(
     return p_value
 
 
-def _null_draws(columns: Floats, blocks: Blocks, steady: NDArray[np.bool_]) -> tuple[Floats, Floats]:
+def _null_draws(
+    columns: Floats, blocks: Blocks, steady: NDArray[np.bool_]
+) -> tuple[Floats, Floats]:
     """Each column's t, and the largest t of each resample when no column has an edge.
 
     The standard error is estimated afresh in each resample, except for the `steady` columns.
