@@ -51,7 +51,7 @@ def measure(equity: "pd.Series[Any]", portfolio: Portfolio, risk_free: float) ->
         total_return=growth - 1,
         cagr=cagr(growth, index[0], index[-1]),
         volatility=spread * math.sqrt(per_year),
-        sharpe=float(returns.mean()) / spread * math.sqrt(per_year) if spread > FLAT else math.nan,
+        sharpe=annual_sharpe(returns, per_year),
         max_drawdown=float(drawdowns(values).max()),
         max_drawdown_duration=longest_drawdown(values, index),
         trade_count=len(fills),
@@ -66,6 +66,11 @@ def measure(equity: "pd.Series[Any]", portfolio: Portfolio, risk_free: float) ->
 def excess_returns(equity: Floats, risk_free: float, per_year: float) -> Floats:
     rate = (1 + risk_free) ** (1 / per_year) - 1 if risk_free else 0.0
     return np.asarray(equity[1:] / equity[:-1] - 1 - rate)
+
+
+def annual_sharpe(excess: Floats, per_year: float) -> float:
+    spread = float(excess.std(ddof=1)) if len(excess) > 1 else math.nan
+    return float(excess.mean()) / spread * math.sqrt(per_year) if spread > FLAT else math.nan
 
 
 def cagr(growth: float, start: pd.Timestamp, end: pd.Timestamp) -> float:

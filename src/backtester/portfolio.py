@@ -5,8 +5,10 @@ from dataclasses import dataclass
 from decimal import Decimal
 from typing import Any, NamedTuple, overload
 
+import numpy as np
 import pandas as pd
 
+from backtester.data.sheet import Floats
 from backtester.errors import OrderError
 from backtester.events import FillEvent
 from backtester.money import EXACT, ZERO, exact, spell
@@ -91,6 +93,9 @@ class EquityCurve(Sequence[EquityPoint]):
 
     def __repr__(self) -> str:
         return f"<EquityCurve of {len(self):,} points>"
+
+    def cash(self) -> Floats:
+        return np.fromiter(map(float, self._cash), float, len(self))
 
     def to_series(self) -> "pd.Series[Any]":
         equity = list(map(float, map(EXACT.add, self._cash, self._holdings)))

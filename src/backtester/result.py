@@ -60,11 +60,11 @@ class Performance:
     def __init__(self, run: Simulation) -> None:
         self.portfolio = run.portfolio
         self.book = run.book
-        self._risk_free = run.settings.risk_free
+        self.risk_free = run.settings.risk_free
 
     @cached_property
     def metrics(self) -> Metrics:
-        return measure(self.equity, self.portfolio, self._risk_free)
+        return measure(self.equity, self.portfolio, self.risk_free)
 
     @property
     def equity(self) -> "pd.Series[Any]":

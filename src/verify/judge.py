@@ -29,6 +29,7 @@ from verify.certificates.documents import describe_strategy
 from verify.checks import CHECKS
 from verify.checks.evidence import Evidence
 from verify.report.report import Report
+from verify.selection.trials import Trials
 from verify.subjects import ledger
 from verify.subjects.crash import Crash
 from verify.subjects.loading import MemorySource, source_of
@@ -67,7 +68,7 @@ def verify_strategy(
     bars = settings.cut(as_market_data(data, keep_headers))
     source = source_of(strategy, dict(params or {}))
     subject = StrategySubject(source, rebalance, _after_training(settings, bars, probing), bars)
-    evidence = _gather(subject, Evidence(bars, _trials(n_trials), probing), price_leak)
+    evidence = _gather(subject, Evidence(bars, probing, _trials(n_trials)), price_leak)
     deployed = strategy.params if isinstance(strategy, Signal) else source.params
     return _report(subject, evidence, deployed)
 
@@ -88,7 +89,7 @@ def verify_run(
     source = MemorySource(inputs.strategy, inputs.name, None, {})
     settings = _after_training(inputs.settings, inputs.data, probing)
     subject = StrategySubject(source, None, settings, inputs.data)
-    evidence = Evidence(inputs.data, _trials(n_trials), probing)
+    evidence = Evidence(inputs.data, probing, _trials(n_trials))
     if source.stale:
         return _report(
             subject, replace(evidence, result=result, not_rerun=source.stale), inputs.params
@@ -96,10 +97,12 @@ def verify_run(
     evidence = rerun = _gather(subject, evidence, price_leak)
     if settings is not inputs.settings:
         as_it_ran = StrategySubject(source, None, inputs.settings, inputs.data)
-        rerun = _gather(as_it_ran, Evidence(inputs.data, None, probing), probes=False)
+        rerun = _gather(as_it_ran, Evidence(inputs.data, probing), probes=False)
     varies = evidence.findings and not evidence.findings.repeats
     if problem := None if varies else _mismatch(result, rerun):
-        unchecked = Evidence(inputs.data, evidence.n_trials, probing, evidence.description)
+        unchecked = Evidence(
+            inputs.data, probing, evidence.trials, description=evidence.description
+        )
         evidence = replace(unchecked, accesses=evidence.accesses, result=result, not_rerun=problem)
     elif settings is inputs.settings:
         evidence = replace(evidence, result=result)
@@ -108,14 +111,18 @@ def verify_run(
 
 def run_strategy(subject: StrategySubject, data: MarketData, probing: Probing) -> Result | Crash:
     """One run, without a verdict."""
-    evidence = _gather(subject, Evidence(data, None, probing), probes=False)
+    evidence = _gather(subject, Evidence(data, probing), probes=False)
     outcome = evidence.result or evidence.crash
     assert outcome is not None
     return outcome
 
 
-def _trials(n_trials: int | None) -> int | None:
-    return None if n_trials is None else to_count(n_trials, "n_trials", least=1)
+def _trials(n_trials: int | None) -> Trials:
+    return (
+        Trials()
+        if n_trials is None
+        else Trials(to_count(n_trials, "n_trials", least=1), "declared")
+    )
 
 
 def _after_training(settings: Settings, data: MarketData, probing: Probing) -> Settings:

@@ -1,6 +1,7 @@
 """Values as strict JSON, and files that are written whole or not at all."""
 
 import dataclasses
+import inspect
 import json
 import math
 import os
@@ -14,11 +15,11 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from backtester import UsageError
+from backtester import Signal, UsageError
 from backtester.isolation.origin import is_user_defined
 from backtester.money import EXACT
 from backtester.times import spell_time
-from verify.certificates.identity import digest
+from verify.certificates.identity import digest, sha256_of
 
 
 def plain(value: Any) -> Any:
@@ -60,6 +61,21 @@ def describe_strategy(code: object, params: Mapping[str, Any], rebalance: object
         "params_sha256": digest(ordered),  # JSON cannot tell NaN from None, or a list from a tuple
         "rebalance": rebalance,
     }
+
+
+def trial_key(strategy: object) -> str:
+    """What makes one trial another: an instance's code and state, or a Signal's parameters."""
+    if not isinstance(strategy, Signal):
+        return digest(strategy)
+    params = with_defaults(strategy.function, strategy.params, given=1)
+    return sha256_of(describe_strategy(strategy.function, params, strategy.rebalance))
+
+
+def with_defaults(code: Any, params: Mapping[str, Any], given: int = 0) -> dict[str, Any]:
+    """The caller supplies the first `given` arguments. Raises TypeError if the rest do not fit."""
+    bound = inspect.signature(code).bind(*[None] * given, **dict(sorted(params.items())))
+    bound.apply_defaults()
+    return dict(list(bound.arguments.items())[given:])
 
 
 def to_json(document: Any) -> str:

@@ -1,15 +1,18 @@
 """Everything that was observed about a strategy. Checks read this, and run nothing."""
 
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, field
 from functools import cached_property
 
 from backtester import MarketData, Result
 from backtester.isolation.watch import Access
-from backtester.metrics import excess_returns
 from backtester.times import spell_nanos
 from verify.causality.explain import Leak
 from verify.causality.options import Probing
 from verify.causality.prober import Findings
+from verify.curves.curve import Curve
+from verify.curves.positions import Positions
+from verify.selection.trials import Trials
 from verify.statistics.sharpe import Moments
 from verify.subjects.crash import Crash
 from verify.subjects.subject import Description
@@ -20,8 +23,10 @@ NO_RUN = "the run did not finish"
 @dataclass(frozen=True)
 class Evidence:
     data: MarketData
-    n_trials: int | None
     probing: Probing
+    trials: Trials = field(default_factory=Trials)
+    claims: Mapping[str, float] = field(default_factory=dict)
+    holdout: int | None = None  # the position in data.timeline of its first bar
     description: Description | None = None
     accesses: tuple[Access, ...] = ()
     result: Result | None = None
@@ -31,13 +36,48 @@ class Evidence:
     leak: Leak | None = None
     point_in_time: Result | None = None
     process_per_call: bool = False
+    delayed: tuple[Curve, ...] = ()  # with fills one and two bars late
+    draws: tuple[Curve | None, ...] = ()  # with other seeds; None for one that crashed
+    foreign: tuple[Curve, Curve | None] | None = None  # another engine's curve, and its baseline
+
+    @cached_property
+    def curve(self) -> Curve | None:
+        if self.result is None:
+            return self.foreign[0] if self.foreign else None
+        return Curve.of(self.result)
+
+    @cached_property
+    def baseline(self) -> Curve | None:
+        """Buy-and-hold, on the same points as `curve`."""
+        if self.result is None or self.curve is None:
+            return self.foreign[1] if self.foreign else None
+        return Curve.of(self.result.baseline).part(0, len(self.curve.equity))
+
+    @cached_property
+    def positions(self) -> Positions | None:
+        return None if self.result is None else Positions.of(self.result)
 
     @cached_property
     def moments(self) -> Moments | None:
-        if self.result is None:
-            return None
-        rate, per_year = self.result.settings.risk_free, self.result.metrics.periods_per_year
-        return Moments.of(excess_returns(self.result.equity.to_numpy(), rate, per_year))
+        return None if self.curve is None else Moments.of(self.curve.excess)
+
+    @property
+    def no_run(self) -> str:
+        """Why there is no result, for a check that needs one."""
+        return "only its equity curve was given" if self.foreign else NO_RUN
+
+    @property
+    def unsound(self) -> str | None:
+        """Why its returns say nothing, if they do not."""
+        if self.curve is None:
+            return NO_RUN
+        if self.leak:
+            return "its returns come from looking ahead"
+        return None if self.moments else "its returns are too few or too flat for a Sharpe ratio"
+
+    @property
+    def n_trials(self) -> int | None:
+        return None if self.trials.basis == "assumed" else self.trials.count
 
     def when(self, time: int) -> str:
         return spell_nanos(time, self.data.zone)

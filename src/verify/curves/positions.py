@@ -1,0 +1,98 @@
+"""What a run held, traded and earned, by bar and symbol."""
+
+from dataclasses import dataclass
+
+import numpy as np
+import pandas as pd
+
+from backtester import Dividend, MarketData, Result, Split
+from backtester.data.actions import Actions, start_of
+from backtester.data.sheet import Floats
+from backtester.portfolio import Trade, cash_flow
+from backtester.times import Nanos
+
+
+@dataclass(frozen=True, eq=False)
+class Positions:
+    """Each matrix has a row for every point of the equity curve, and a column for every symbol."""
+
+    first: int  # the position of its first row in data.timeline
+    shares: Floats  # at the close
+    weights: Floats  # value over equity, at the close
+    held: Floats  # the weight just after the open's fills, which earns that row's move
+    moves: Floats  # the return from this open to the next; for the last row, to its close
+    profit: Floats  # money, from the close before to this one, after all costs but borrowing
+    traded: Floats  # money bought plus money sold
+
+    @classmethod
+    def of(cls, result: Result) -> "Positions":
+        data, equity = result.inputs.data, result.equity.to_numpy()[:, None]
+        first = result.settings.first_bar(data)
+        rows = slice(first, first + len(equity))
+        opens, closes = (prices[rows] for prices in marks(data))
+        shares, flows, traded, after_open = _books(result, data.timeline[rows], opens)
+        values, at_open = shares * closes, (shares - after_open) * opens
+        equity_at_open = equity - (values - shares * opens).sum(axis=1, keepdims=True)
+        return cls(
+            first,
+            shares,
+            _over(values, equity),
+            _over(at_open, equity_at_open),
+            _moves(data, result.settings.actions, rows, opens, closes),
+            np.diff(values, axis=0, prepend=0) + flows,
+            traded,
+        )
+
+
+def marks(data: MarketData) -> tuple[Floats, Floats]:
+    """Opens and closes. With no bar, both are the last close, or else the first open."""
+    opens, closes = data.panel("open"), data.panel("close")
+    if not np.isnan(closes).any():
+        return opens, closes
+    listing = [track.values["open"][0] for track in data.tracks.values()]
+    closes = pd.DataFrame(closes).ffill().to_numpy()
+    closes = np.where(np.isnan(closes), listing, closes)
+    return np.where(np.isnan(opens), closes, opens), closes
+
+
+def _books(result: Result, times: Nanos, opens: Floats) -> tuple[Floats, ...]:
+    """Shares at each close, cash flows, money traded, and shares that traded after the open."""
+    columns = {symbol: at for at, symbol in enumerate(result.inputs.data.symbols)}
+    shares = np.full(opens.shape, np.nan)
+    flows, traded, after_open = np.zeros((3, *opens.shape))
+    for entry in result.portfolio.entries:
+        event = entry.fill if isinstance(entry, Trade) else entry
+        at = int(times.searchsorted(event.timestamp.value)), columns[event.symbol]
+        shares[at] = entry.position_after
+        if not isinstance(entry, Trade):
+            flows[at] += float(entry.cash)
+            continue
+        fill, quantity = entry.fill, float(entry.fill.side.signed(entry.fill.quantity))
+        price = float(fill.fill_price) - float(fill.slippage) / quantity
+        flows[at] += float(cash_flow(fill))
+        traded[at] += abs(quantity) * price
+        after_open[at] += quantity * (abs(price / opens[at] - 1) > 1e-9)
+    return pd.DataFrame(shares).ffill().fillna(0).to_numpy(), flows, traded, after_open
+
+
+def _moves(
+    data: MarketData, actions: Actions, rows: slice, opens: Floats, closes: Floats
+) -> Floats:
+    worth = np.vstack([opens[1:], closes[-1:]])
+    for action in reversed(actions.all):
+        track = data.tracks[action.symbol]
+        bar = track.count_until(start_of(action, data) - 1)
+        if bar == len(track.times):
+            continue
+        row = int(data.timeline.searchsorted(track.times[bar])) - rows.start - 1
+        if 0 <= row < len(worth) - 1:
+            at = row, data.symbols.index(action.symbol)
+            if isinstance(action, Split):
+                worth[at] *= action.new / action.old
+            elif isinstance(action, Dividend):
+                worth[at] += float(action.amount)
+    return np.asarray(worth / opens - 1)
+
+
+def _over(values: Floats, equity: Floats) -> Floats:
+    return np.asarray(np.divide(values, equity, out=np.zeros(values.shape), where=equity > 0))

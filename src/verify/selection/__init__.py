@@ -1,0 +1,1 @@
+"""Searches, and the count of what was tried."""
