@@ -160,7 +160,7 @@ def bouncing(spread, bars=400):
 
 @pytest.mark.parametrize(
     ("symbol", "slippage", "status"),
-    [("WIDE", 5, "warn"), ("WIDE", 100, "pass"), ("AAA", 0, "pass")],,
+    [("WIDE", 5, "warn"), ("WIDE", 100, "pass"), ("AAA", 0, "pass")],
 )
 def test_a_wide_spread_warns_if_it_is_traded_and_not_paid(symbol, slippage, status):
     bars = market(AAA=bouncing(0), WIDE=bouncing(0.02))
