@@ -249,7 +249,10 @@ def capacity(evidence: Evidence) -> Check:
     )
     # Under its own volume_cap the engine has already cut the fills, and the figures show it.
     if size < cash and settings.volume_cap is None:
-        fix = f"Start with less cash, or pass volume_cap={cap:g} to fill only what the bars allow."
+        fix = (
+            f"Start with less cash, or pass volume_cap={cap:g} to fill only what the bars allow. "
+            "If the volume column counts ticks or lots, convert it to units or drop it."
+        )
         return rule.warns(summary, fix, **facts)
     return rule.passes(summary, **facts)
 
