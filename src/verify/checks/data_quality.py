@@ -1,0 +1,232 @@
+"""Does the profit come from the market, or from faults in the bars?"""
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from functools import wraps
+
+import numpy as np
+
+from backtester import Delisting
+from verify.checks.check import Category, Check, Rule, Status
+from verify.checks.evidence import Evidence
+from verify.quality import prices, sessions, universes
+from verify.quality.bars import NONE, Suspects
+from verify.quality.stakes import Found, Stakes
+
+MOST = 0.5
+FAILURE_LOSS = 0.3  # assumed, from a fallen firm's last close to what its holders get
+FEWEST_TO_RANK = 5
+CHEAP = 0.25  # the share of a universe that counts as low-priced
+
+
+@dataclass(frozen=True)
+class _Audit:
+    rule: Rule
+    evidence: Evidence
+    stakes: Stakes
+
+    def of_bars(self, found: Found, gain: float, what: str, source: str, fix: str) -> Check:
+        """`what` follows a count of bars. Symbols that were never traded are only mentioned."""
+        if not len(found.rows):
+            return self.rule.passes(f"No bar {what}.")
+        data, positions = self.evidence.data, self.stakes.positions
+        traded = positions.traded.any(axis=0)[found.columns]
+        first = int(traded.argmax())
+        symbol = data.symbols[found.columns[first]]
+        bar = self.evidence.when(int(data.timeline[positions.first + found.rows[first]]))
+        count = len(found.rows)
+        finding = (
+            f"One bar {what}: {symbol} on {bar}."
+            if count == 1
+            else f"Each of {count:,} bars {what}, from {symbol} on {bar}."
+        )
+        facts = {"bars": count, "symbol": symbol, "first": bar}
+        if not traded.any():
+            return self.rule.passes(f"{finding} It traded no such symbol.", gain=0.0, **facts)
+        return self.weigh(finding, source, gain, fix, **facts)
+
+    def weigh(
+        self, finding: str, source: str, gain: float, fix: str, sure: bool = True, **facts: object
+    ) -> Check:
+        profit, gain = self.stakes.profit, round(gain, 2) + 0.0
+        share = gain / profit if profit > 0 else None
+        summary = f"{finding} {source} {'made' if gain >= 0 else 'lost'} {abs(gain):,.2f}"
+        summary += (
+            ", and the run has no profit." if share is None else f", {share:.0%} of the profit."
+        )
+        # Any few bars are most of a profit that is near zero, so that is weighed against its noise.
+        is_most = profit > 0 and gain > MOST * max(profit, self.stakes.luck)
+        outcome = self.rule.fails if is_most and sure else self.rule.warns
+        return outcome(summary, fix, gain=gain, share=share, **facts)
+
+
+def _check(judge: Callable[[_Audit], Check]) -> Callable[[Evidence], Check]:
+    @wraps(judge)
+    def check(evidence: Evidence) -> Check:
+        rule = Rule(judge.__name__, Category.INTEGRITY)
+        if evidence.result is None or evidence.positions is None:
+            return rule.skips(evidence.no_run)
+        return judge(_Audit(rule, evidence, Stakes(evidence.result, evidence.positions)))
+
+    return check
+
+
+@_check
+def bad_ticks(audit: _Audit) -> Check:
+    stakes = audit.stakes
+    found = stakes.place(universes.unshared(stakes.universe, stakes.detect(prices.bad_ticks)))
+    return audit.of_bars(
+        found,
+        stakes.by_filling(found),
+        "holds a wild price that reverts at once",
+        "Fills at those prices",
+        "Check those bars against another source, and correct or drop them.",
+    )
+
+
+@_check
+def stale_quotes(audit: _Audit) -> Check:
+    found = audit.stakes.place(audit.stakes.detect(prices.stale_quotes))
+    return audit.of_bars(
+        found,
+        audit.stakes.by_filling(found),
+        "repeats a frozen quote",
+        "Fills at those quotes",
+        "Drop the bars on which nothing traded, rather than fill them forward: orders then wait "
+        "for a real price.",
+    )
+
+
+@_check
+def splits(audit: _Audit) -> Check:
+    found = audit.stakes.place(audit.stakes.detect(prices.splits))
+    return audit.of_bars(
+        found,
+        audit.stakes.by_holding(found),
+        "jumps by the ratio of a split that is not stated",
+        "Holding through that",
+        "State each split, as in actions=[Split(date, symbol, 2, 1)], or load adjusted prices.",
+    )
+
+
+@_check
+def gaps(audit: _Audit) -> Check:
+    found = audit.stakes.place(audit.stakes.detect(sessions.gaps))
+    return audit.of_bars(
+        found,
+        audit.stakes.by_holding(found),
+        "follows a hole in time",
+        "Holding across the missing bars",
+        "Get the missing bars, or judge one side of the hole with start= or end=.",
+    )
+
+
+@_check
+def repeated_opens(audit: _Audit) -> Check:
+    stakes = audit.stakes
+    if not any(map(sessions.shows_closures, stakes.universe)):
+        return audit.rule.skips("bars this long do not show when the market was shut")
+    found = stakes.place(stakes.detect(sessions.repeated_opens))
+    what = "is in a stretch of opens that only repeat the close before"
+    fix = "Get bars with true opens: an order placed after the close cannot have that close."
+    check = audit.of_bars(found, stakes.by_opening(found), what, "The gaps that fills missed", fix)
+    if not np.isnan(found.fair).any() or check.status is Status.FAIL:
+        return check
+    source = "No true opens tell how much of a move was overnight. In all, those fills' first bars"
+    bound = audit.of_bars(found, stakes.by_opening(found, "close"), what, source, fix)
+    return replace(bound, status=check.status)
+
+
+@_check
+def survivorship(audit: _Audit) -> Check:
+    data, stakes = audit.evidence.data, audit.stakes
+    count, years = len(data.tracks), universes.symbol_years(data)
+    stated = {a.symbol for a in stakes.result.settings.actions.all if isinstance(a, Delisting)}
+    if gone := stated | {data.symbols[column] for column in universes.ended(data)}:
+        return audit.rule.passes(f"{len(gone):,} of its {count:,} symbols delist.")
+    if count < universes.FEWEST_SYMBOLS or years < universes.FEWEST_SYMBOL_YEARS:
+        return audit.rule.skips("the symbols or the years are too few to expect a delisting")
+    closes, positions = universes.restated_closes(data, stakes.universe), stakes.positions
+    # An order is decided at the close before its fill.
+    fallen = np.vstack([np.zeros(count, bool), universes.is_fallen(closes)])
+    recover = universes.fallen_recover(closes)
+    finding = f"None of {count:,} symbols delists after {audit.evidence.when(data.timeline[0])}"
+    return audit.weigh(
+        finding + (", and those that halve go on to beat the rest." if recover else "."),
+        "Buying symbols that had halved",
+        stakes.of_longs(fallen[positions.first :][: len(positions.shares)]),
+        "If today's members were chosen, add those that have since failed or been bought.",
+        sure=recover,
+        symbols=count,
+        fallen_recover=recover,
+    )
+
+
+@_check
+def delistings(audit: _Audit) -> Check:
+    data, stakes = audit.evidence.data, audit.stakes
+    stated = {a.symbol: a for a in stakes.result.settings.actions.all if isinstance(a, Delisting)}
+    ended = {*universes.ended(data), *(at for at, s in enumerate(data.symbols) if s in stated)}
+    if not ended:
+        return audit.rule.skips("no symbol delists")
+    last_bars = [NONE] * len(data.tracks)
+    for column in ended:
+        closes, action = stakes.universe[column].close, stated.get(data.symbols[column])
+        if action is None or action.price is None:
+            # A firm that was bought ends near the price paid. One that had halved was failing.
+            paid = 1 - FAILURE_LOSS * universes.is_fallen(closes)[-1:]
+            last_bars[column] = Suspects(np.array([len(closes) - 1]), paid)
+    found = stakes.place(last_bars)
+    found = found.where(stakes.positions.shares[found.rows, found.columns] != 0)
+    return audit.of_bars(
+        found,
+        stakes.by_marking(found),
+        "is a holding's last, with no price stated for its delisting",
+        f"If firms that had halved lose a further {FAILURE_LOSS:.0%}, leaving at the last close",
+        "State what holders got, as in actions=[Delisting(date, symbol, price)].",
+    )
+
+
+@_check
+def adjusted_prices(audit: _Audit) -> Check:
+    data, stakes = audit.evidence.data, audit.stakes
+    adjusted = [
+        symbol
+        for symbol, track in data.tracks.items()
+        if data.sheet.provenance.includes or prices.looks_back_adjusted(track.values["close"])
+    ]
+    if not adjusted:
+        return audit.rule.passes("Nothing shows that the prices are back-adjusted.")
+    start = audit.evidence.when(data.tracks[adjusted[0]].times[0])
+    note = (
+        f"The prices of {adjusted[0]}{' and others' * (len(adjusted) > 1)} are back-adjusted from "
+        f"{start} on, so their levels hold later splits or dividends."
+    )
+    if len(data.tracks) >= FEWEST_TO_RANK:
+        positions = stakes.positions
+        opens = data.panel("open")[positions.first :][: len(positions.shares)]
+        cheap, longs = universes.is_cheap(opens, CHEAP), positions.weights.clip(0)
+        if longs[cheap].sum() > (1 - CHEAP) * longs.sum():
+            return audit.weigh(
+                f"{note} It favours low prices, which later splits cause.",
+                "Buying the cheapest quarter",
+                stakes.of_longs(cheap),
+                "If a rule reads price levels, load raw prices and state the actions=.",
+                sure=False,
+                adjusted=len(adjusted),
+            )
+    return audit.rule.passes(
+        f"{note} Returns are sound; a rule that reads levels is not.", adjusted=len(adjusted)
+    )
+
+
+CHECKS = (
+    bad_ticks,
+    stale_quotes,
+    splits,
+    gaps,
+    repeated_opens,
+    survivorship,
+    delistings,
+    adjusted_prices,
+)

@@ -1,0 +1,1 @@
+"""Faults in bars. The detectors are pure functions of the bars, and know of no strategy."""

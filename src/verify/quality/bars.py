@@ -1,0 +1,110 @@
+"""One symbol's bars, with the yardsticks that every detector needs."""
+
+from dataclasses import dataclass
+from datetime import tzinfo
+from functools import cached_property
+from typing import NamedTuple
+
+import numpy as np
+
+from backtester import MarketData
+from backtester.data.actions import Actions
+from backtester.data.calendar import Schedule
+from backtester.data.sheet import FIELDS, Floats, Positions
+from backtester.times import DAY, Nanos, to_index, to_nanos
+
+NEIGHBOURS = 20  # on each side
+SIGMAS_PER_MEDIAN = 1.4826  # for the absolute value of a normal variable
+SURGE = 2  # times the usual volume
+SATURDAY, SUNDAY = 2, 3  # days since Thursday 1970-01-01, modulo 7
+
+
+class Suspects(NamedTuple):
+    bars: Positions
+    fair: Floats  # for each, what its open or its fills should have been, over its close
+
+
+NONE = Suspects(np.empty(0, np.intp), np.empty(0))
+
+
+@dataclass(frozen=True, eq=False)
+class Bars:
+    times: Nanos
+    zone: tzinfo | None
+    open: Floats
+    high: Floats
+    low: Floats
+    close: Floats
+    volume: Floats
+
+    @cached_property
+    def moves(self) -> Floats:
+        """Log returns from the close before; zero for the first bar."""
+        return np.append(0.0, np.log(self.close[1:] / self.close[:-1]))
+
+    @cached_property
+    def typical_move(self) -> float:
+        """A standard deviation that outliers and unchanged prices leave alone."""
+        sizes = np.abs(self.moves[self.moves != 0])
+        return SIGMAS_PER_MEDIAN * _middle(sizes) if len(sizes) else 0.0
+
+    @cached_property
+    def steps(self) -> Nanos:
+        return np.diff(self.times)
+
+    @cached_property
+    def usual_step(self) -> float:
+        return _middle(self.steps) if len(self.steps) else 0.0
+
+    @cached_property
+    def wall_times(self) -> Nanos:
+        if self.zone is None:
+            return self.times
+        return to_nanos(to_index(self.times, self.zone).tz_localize(None))
+
+    @cached_property
+    def trades_all_week(self) -> bool:
+        days = np.bincount(self.wall_times // DAY % 7, minlength=7)
+        return bool(min(days[SATURDAY], days[SUNDAY]) > days.max() / 2)
+
+    def noise(self, at: Positions) -> Floats:
+        """The usual move about these bars. A real shock raises it, since turmoil follows."""
+        sides = (np.median(np.abs(self.moves[side]), axis=1) for side in self._sides(at))
+        return np.asarray(np.maximum(SIGMAS_PER_MEDIAN * np.maximum(*sides), self.typical_move))
+
+    def busy(self, at: Positions, price_ratio: Floats | float = 1.0) -> np.ndarray:
+        """Did both shares and money change hands far faster than before? Then it was news."""
+        usual = np.median(self.volume[self._sides(at)[0]], axis=1)
+        surged = self.volume[at] * np.minimum(price_ratio, 1) >= SURGE * usual
+        return np.asarray(surged & (usual > 0))
+
+    def resumed_at(self, at: Positions) -> Floats:
+        """These bars' first new price: the open, unless that is the close before."""
+        return np.where(self.open[at] == self.close[at - 1], self.close[at], self.open[at])
+
+    def _sides(self, at: Positions) -> tuple[Positions, Positions]:
+        reach, last = np.arange(1, NEIGHBOURS + 1), len(self.times) - 1
+        # Mirrored at either end of the bars.
+        before, after = np.abs(at[:, None] - reach), last - np.abs(last - at[:, None] - 1 - reach)
+        return before.clip(0, last), after.clip(0, last)
+
+
+def bars_of(data: MarketData, actions: Actions | None = None) -> list[Bars]:
+    """By symbol, restated for the splits and dividends given, which are therefore no fault."""
+    stated = {action.symbol for action in actions.all} if actions else set()
+    schedule = Schedule(actions, data, None) if actions and stated else None
+    found = []
+    for symbol, track in data.tracks.items():
+        values, count = [track.values[field] for field in FIELDS], len(track.times)
+        if schedule and symbol in stated:
+            values = [
+                column * schedule.factors(symbol, field, np.arange(count), count)
+                for field, column in zip(FIELDS, values, strict=True)
+            ]
+        found.append(Bars(track.times, data.zone, *values))
+    return found
+
+
+def _middle(values: Floats | Nanos) -> float:
+    half = (len(values) - 1) // 2
+    return float(np.partition(values, half)[half])

@@ -1,0 +1,90 @@
+"""Prices at which nobody could have traded, and moves that nobody earned."""
+
+import math
+
+import numpy as np
+
+from backtester.data.sheet import Floats
+from verify.quality.bars import NONE, Bars, Suspects
+
+OUTLIER = 8  # usual moves
+SMALLEST_TICK = 0.03
+LEFT_OVER = 0.25  # of a bad tick's size, at most, between the closes on either side
+SHORTEST_FREEZE = 3
+CHANCE = 0.01  # that a symbol has so long a freeze by luck
+_WHOLE = np.array([2, 3, 4, 5, 6, 7, 8, 10, 12, 15, 20, 25, 30, 40, 50, 100])
+# Log price ratios. A rise by half is left out, as takeovers often pay just that.
+SPLITS = np.log(np.concatenate([_WHOLE, 1 / _WHOLE, [2 / 3]]))
+SPLIT_SLACK = (0.01, 0.06)
+FRACTIONS = 6400  # cents, and the sixty-fourths in which shares were once quoted
+
+
+def bad_ticks(bars: Bars) -> Suspects:
+    """A price far from two neighbours that agree, amid calm, on no special volume."""
+    before, after = bars.close[:-2], bars.close[2:]
+    up, down = (
+        bars.high[1:-1] / np.maximum(before, after),
+        np.minimum(before, after) / bars.low[1:-1],
+    )
+    reach = np.maximum(up, down)
+    at = np.flatnonzero(reach > math.exp(max(OUTLIER * bars.typical_move, SMALLEST_TICK))) + 1
+    if not len(at):
+        return NONE
+    size, across = np.log(reach[at - 1]), np.abs(bars.moves[at] + bars.moves[at + 1])
+    at = at[(size > OUTLIER * bars.noise(at)) & (across < LEFT_OVER * size) & ~bars.busy(at)]
+    # Between two bad ticks, a sound bar looks like one itself.
+    inner = np.isin(at - 1, at) & np.isin(at + 1, at)
+    at = at[~inner]
+    wrong_close = np.abs(bars.moves[at]) > np.log(reach[at - 1]) / 2
+    # The next bar often opens at the wrong close.
+    carried = wrong_close & (
+        np.abs(np.log(bars.open[at + 1] / bars.close[at + 1])) > np.abs(bars.moves[at]) / 2
+    )
+    fair = np.where(wrong_close, np.sqrt(before[at - 1] * after[at - 1]), bars.close[at])
+    found, first = np.unique(np.append(at, at[carried] + 1), return_index=True)
+    return Suspects(found, np.append(fair, fair[carried])[first] / bars.close[found])
+
+
+def stale_quotes(bars: Bars) -> Suspects:
+    """Runs of one close, too long for this symbol's coarse ticks or thin trading to explain."""
+    same = np.append(False, bars.close[1:] == bars.close[:-1])
+    edges = np.flatnonzero(np.diff(same, append=False)) + 1
+    if not len(edges):
+        return NONE
+    starts, stops = edges[::2], edges[1::2]
+    # Judged by how often a run starts, which long freezes do not inflate.
+    rate = len(starts) / (len(same) - same.sum() + 1)
+    long = stops - starts >= max(SHORTEST_FREEZE, math.log(CHANCE / len(same)) / math.log(rate))
+    starts, stops = starts[long], stops[long]
+    lengths = stops - starts
+    at = np.arange(lengths.sum()) + np.repeat(stops - lengths.cumsum(), lengths)
+    fresh = bars.resumed_at(np.minimum(stops, len(same) - 1))
+    return Suspects(at, np.repeat(fresh, lengths) / bars.close[at])
+
+
+def splits(bars: Bars) -> Suspects:
+    """A lasting jump by a split's ratio, on a bar that is otherwise ordinary."""
+    at = np.flatnonzero(np.abs(bars.moves) > np.abs(SPLITS).min() / 2)
+    if not len(at):
+        return NONE
+    start, noise = bars.resumed_at(at), bars.noise(at)
+    jump = np.log(start / bars.close[at - 1])
+    ratio = SPLITS[np.abs(jump[:, None] - SPLITS).argmin(axis=1)]
+    fits = np.abs(jump - ratio) < np.clip(3 * noise, *SPLIT_SLACK)
+    calm = np.abs(np.log(bars.close[at] / start)) < 4 * noise
+    moves = np.append(bars.moves, 0)
+    undone = np.minimum(*(np.abs(moves[at] + moves[at + side]) for side in (-1, 1)))
+    lasts = undone > np.abs(ratio) / 2
+    found = fits & calm & lasts & (np.abs(ratio) > OUTLIER * noise) & ~bars.busy(at, np.exp(ratio))
+    return Suspects(at[found], (start / np.exp(ratio) / bars.close[at])[found])
+
+
+def looks_back_adjusted(closes: Floats) -> bool:
+    """Recent closes are whole cents and early ones are not, as after scaling by later events."""
+
+    def whole(prices: Floats, parts: int) -> float:
+        # The tolerance is that of prices kept as 32-bit floats, or to six places.
+        return float(np.mean(np.abs(prices - np.rint(prices * parts) / parts) < 2e-7 * prices))
+
+    early, late = closes[:20], closes[-20:]
+    return whole(late, 100) == 1 and whole(early, FRACTIONS) < 0.5

@@ -1,0 +1,120 @@
+"""What a run made from suspect bars: its profit, less that of the same trades at fair prices."""
+
+import math
+from bisect import bisect_left
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+from numpy.typing import NDArray
+
+from backtester import Result
+from backtester.data.sheet import Floats
+from backtester.data.sheet import Positions as Places
+from verify.curves.positions import Positions
+from verify.quality.bars import SIGMAS_PER_MEDIAN, Bars, Suspects, bars_of
+
+
+@dataclass(frozen=True, eq=False)
+class Found:
+    """Suspect bars of any symbols, within a run."""
+
+    rows: Places  # in the run's matrices
+    columns: Places
+    fair: Floats  # a price, in the bar's own units
+    start: Floats  # the bar's first new price
+
+    def where(self, kept: NDArray[np.bool_]) -> "Found":
+        return Found(self.rows[kept], self.columns[kept], self.fair[kept], self.start[kept])
+
+
+@dataclass(frozen=True, eq=False)
+class Stakes:
+    result: Result
+    positions: Positions
+
+    @cached_property
+    def universe(self) -> list[Bars]:
+        return bars_of(self.result.inputs.data, self.result.settings.actions)
+
+    @cached_property
+    def profit(self) -> float:
+        return float(self.result.portfolio.equity) - float(self.result.settings.initial_cash)
+
+    @cached_property
+    def luck(self) -> float:
+        """The standard deviation of the run's profit, which a few wild bars do not raise."""
+        sizes = np.abs(self.positions.profit.sum(axis=1))
+        sizes = sizes[sizes > 0]
+        usual = SIGMAS_PER_MEDIAN * float(np.median(sizes)) if len(sizes) else 0.0
+        return usual * math.sqrt(len(sizes))
+
+    def detect(self, detector: Callable[[Bars], Suspects]) -> list[Suspects]:
+        return [detector(bars) for bars in self.universe]
+
+    def place(self, by_symbol: Sequence[Suspects]) -> Found:
+        """Those on the run's bars, earliest first."""
+        data, parts = self.result.inputs.data, [np.empty((4, 0))]
+        for column, (track, (at, fair)) in enumerate(
+            zip(data.tracks.values(), by_symbol, strict=True)
+        ):
+            if len(at):
+                bars, close = self.universe[column], track.values["close"][at]
+                rows = data.timeline.searchsorted(track.times[at]) - self.positions.first
+                start = bars.resumed_at(at) / bars.close[at] * close
+                parts.append(np.array([rows, np.full(len(at), column), fair * close, start]))
+        table = np.hstack(parts)
+        table = table[:, (table[0] >= 0) & (table[0] < len(self.positions.shares))]
+        rows, columns, fair, start = table[:, table[0].argsort(kind="stable")]
+        return Found(rows.astype(np.intp), columns.astype(np.intp), fair, start)
+
+    def by_filling(self, found: Found) -> float:
+        """From fills at a wrong price. Holding through one makes nothing, as it is given back."""
+        data, gain = self.result.inputs.data, 0.0
+        filled = np.flatnonzero(self.positions.traded[found.rows, found.columns])
+        fair: dict[int, dict[str, float]] = {}
+        symbols, log = data.symbols, self.result.portfolio.trade_log if len(filled) else []
+        for at in filled.tolist():
+            time = int(data.timeline[found.rows[at] + self.positions.first])
+            fair.setdefault(time, {})[symbols[found.columns[at]]] = found.fair[at]
+        for time, prices in fair.items():
+            at = bisect_left(log, time, key=lambda trade: trade.fill.timestamp.value)
+            while at < len(log) and (fill := log[at].fill).timestamp.value == time:
+                if fill.symbol in prices:
+                    bought = float(fill.side.signed(fill.quantity))
+                    gain += bought * (prices[fill.symbol] - float(fill.fill_price))
+                    gain += float(fill.slippage)
+                at += 1
+        return gain
+
+    def by_opening(self, found: Found, field: str | None = None) -> float:
+        """From fills at a wrong open, were the fair price this `field` of the bar if one is given."""
+        data, at = self.result.inputs.data, (found.rows + self.positions.first, found.columns)
+        opens, fair = data.panel("open")[at], data.panel(field)[at] if field else found.fair
+        bought = self.positions.shares[found.rows, found.columns] - self._before(found)
+        at_open = np.isclose(
+            np.abs(bought) * opens, self.positions.traded[found.rows, found.columns]
+        )
+        return float(np.nansum(bought * (fair - opens) * at_open))
+
+    def by_holding(self, found: Found) -> float:
+        """From positions carried into a jump."""
+        return float(self._before(found) @ (found.start - found.fair))
+
+    def by_marking(self, found: Found) -> float:
+        """From positions valued at a wrong close."""
+        closes = self.result.inputs.data.panel("close")[self.positions.first :]
+        at = found.rows, found.columns
+        return float(self.positions.shares[at] @ (closes[at] - found.fair))
+
+    def of_longs(self, opened_on: NDArray[np.bool_]) -> float:
+        """From the long holdings that were opened on these of the run's bars and symbols."""
+        long = self.positions.shares > 0
+        was_long = np.vstack([np.zeros_like(long[:1]), long[:-1]])
+        opened = np.where(long & ~was_long, np.arange(len(long))[:, None], 0)
+        chosen = np.take_along_axis(opened_on, np.maximum.accumulate(opened), axis=0)
+        return float(self.positions.profit[chosen & (long | was_long)].sum())
+
+    def _before(self, found: Found) -> Floats:
+        return np.where(found.rows > 0, self.positions.shares[found.rows - 1, found.columns], 0)

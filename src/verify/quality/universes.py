@@ -1,0 +1,70 @@
+"""What only a whole universe shows: who is missing from it, and what moved together."""
+
+from collections.abc import Sequence
+
+import numpy as np
+from numpy.typing import NDArray
+
+from backtester import MarketData
+from backtester.data.sheet import Floats
+from backtester.times import DAY
+from verify.quality.bars import Bars, Suspects
+
+YEAR = 365.25 * DAY
+FEWEST_SYMBOLS = 10
+FEWEST_SYMBOL_YEARS = 25
+DISTRESS = 0.5  # of its highest close so far
+BEYOND_LUCK = 3  # standard errors
+
+
+def ended(data: MarketData) -> list[int]:
+    """The columns of the symbols whose bars stop for good before the others'."""
+    return [
+        column
+        for column, track in enumerate(data.tracks.values())
+        if track.times[-1] < data.timeline[-1] and not track.resumes
+    ]
+
+
+def symbol_years(data: MarketData) -> float:
+    return sum(float(track.times[-1] - track.times[0]) for track in data.tracks.values()) / YEAR
+
+
+def is_fallen(closes: Floats) -> NDArray[np.bool_]:
+    """Of one symbol's closes, or of times x symbols with NaN where there is no bar."""
+    return np.asarray(closes <= DISTRESS * np.fmax.accumulate(closes))
+
+
+def is_cheap(prices: Floats, share: float) -> NDArray[np.bool_]:
+    """Among the lowest `share` of the prices in its row."""
+    rank = (share * np.isfinite(prices).sum(axis=1, keepdims=True)).astype(np.intp)
+    return np.asarray(prices < np.take_along_axis(np.sort(prices, axis=1), rank, axis=1))
+
+
+def restated_closes(data: MarketData, universe: Sequence[Bars]) -> Floats:
+    closes = np.full((len(universe), len(data.timeline)), np.nan)
+    for row, bars in zip(closes, universe, strict=True):
+        whole = len(bars.times) == len(row)
+        row[slice(None) if whole else data.timeline.searchsorted(bars.times)] = bars.close
+    return closes.T
+
+
+def fallen_recover(closes: Floats) -> bool:
+    """Do fallen symbols beat the rest beyond luck, as they do once the dead are dropped?"""
+    moves = closes[1:] / closes[:-1] - 1
+    listed = ~np.isnan(moves)
+    known = np.where(listed, moves, 0)
+    average = known.sum(axis=1, keepdims=True) / np.maximum(listed.sum(axis=1, keepdims=True), 1)
+    ahead = ((known - average) * (is_fallen(closes)[:-1] & listed)).sum(axis=1)
+    return bool(ahead.sum() > BEYOND_LUCK * np.sqrt(ahead @ ahead))
+
+
+def unshared(universe: Sequence[Bars], found: Sequence[Suspects]) -> list[Suspects]:
+    """Without the shocks that most symbols had at once, which were the market's."""
+    times = [bars.times[suspects.bars] for bars, suspects in zip(universe, found, strict=True)]
+    moments, counts = np.unique(np.concatenate(times), return_counts=True)
+    shared = moments[counts > max(2, len(universe) / 2)]
+    if not len(shared):
+        return list(found)
+    own = (~np.isin(when, shared) for when in times)
+    return [Suspects(s.bars[kept], s.fair[kept]) for s, kept in zip(found, own, strict=True)]
