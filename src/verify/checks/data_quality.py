@@ -30,7 +30,7 @@ class _Audit:
         if not len(found.rows):
             return self.rule.passes(f"No bar {what}.")
         data, positions = self.evidence.data, self.stakes.positions
-        traded = positions.traded.any(axis=0)[found.columns]
+        traded = np.asarray(positions.traded.any(axis=0))[found.columns]
         first = int(traded.argmax())
         symbol = data.symbols[found.columns[first]]
         bar = self.evidence.when(int(data.timeline[positions.first + found.rows[first]]))

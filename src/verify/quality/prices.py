@@ -11,7 +11,7 @@ OUTLIER = 8  # usual moves
 SMALLEST_TICK = 0.03
 LEFT_OVER = 0.25  # of a bad tick's size, at most, between the closes on either side
 SHORTEST_FREEZE = 3
-CHANCE = 0.01  # that a symbol has so long a freeze by luck
+CHANCE = 0.001  # that a symbol has so long a freeze by luck
 _WHOLE = np.array([2, 3, 4, 5, 6, 7, 8, 10, 12, 15, 20, 25, 30, 40, 50, 100])
 # Log price ratios. A rise by half is left out, as takeovers often pay just that.
 SPLITS = np.log(np.concatenate([_WHOLE, 1 / _WHOLE, [2 / 3]]))

@@ -89,7 +89,7 @@ class Stakes:
         return gain
 
     def by_opening(self, found: Found, field: str | None = None) -> float:
-        """From fills at a wrong open, were the fair price this `field` of the bar if one is given."""
+        """From fills at a wrong open. With a `field`, that price of the bar is the fair one."""
         data, at = self.result.inputs.data, (found.rows + self.positions.first, found.columns)
         opens, fair = data.panel("open")[at], data.panel(field)[at] if field else found.fair
         bought = self.positions.shares[found.rows, found.columns] - self._before(found)

@@ -55,7 +55,11 @@ def fallen_recover(closes: Floats) -> bool:
     listed = ~np.isnan(moves)
     known = np.where(listed, moves, 0)
     average = known.sum(axis=1, keepdims=True) / np.maximum(listed.sum(axis=1, keepdims=True), 1)
-    ahead = ((known - average) * (is_fallen(closes)[:-1] & listed)).sum(axis=1)
+    # A symbol is followed from its fall until it regains its peak.
+    falls = is_fallen(closes).cumsum(axis=0)
+    at_peak = closes == np.fmax.accumulate(closes)
+    followed = falls > np.maximum.accumulate(falls * at_peak)
+    ahead = ((known - average) * (followed[:-1] & listed)).sum(axis=1)
     return bool(ahead.sum() > BEYOND_LUCK * np.sqrt(ahead @ ahead))
 
 
