@@ -63,32 +63,30 @@ class Crew:
         """Called while nothing arrives."""
 
     def abandon(self, futures: list[Pending]) -> None:
-        for future in futures:
+        # A broken pool is failing its futures itself, and would trip over a cancelled one.
+        for future in [] if self.is_broken else futures:
             future.cancel()
 
     def dismiss(self) -> None:
-        worker.retire(self.token)  # threads keep the work in this process
-        self.holders.discard(worker.whoami())
-        try:
+        if self._folder:
+            self._folder.cleanup()
+        worker.retire(self.token)
+        with worker.ONE_AT_A_TIME:  # a thread must not go on with this process's stdout swapped
+            self.holders.discard(worker.whoami())
+        if not self.is_broken:
             with contextlib.suppress(Exception):  # the executor may be gone already
-                if not self.is_broken:
-                    self._retire()
-        finally:
-            if self._folder:
-                self._folder.cleanup()
+                self._retire()
 
     def _retire(self) -> None:
         """A task cannot be addressed to a worker, so ask until each holder has answered."""
         for attempt in range(RETIRE_ROUNDS):
-            if not self.holders:
-                return
             linger = 0.02 * 2**attempt
             asked = [
                 self.executor.submit(worker.retire, self.token, linger) for _ in range(self.size)
             ]
             answered, busy = wait(asked, timeout=2)
             self.holders -= {future.result() for future in answered}
-            if busy:
+            if busy or not self.holders:
                 return
 
     def _parcel(self, with_work: bool) -> Any:
@@ -111,7 +109,7 @@ class LokyCrew(Crew):
         super().__init__(ProcessPoolExecutor(jobs), payload)
 
     def abandon(self, futures: list[Pending]) -> None:
-        # Not cancelled: loky fails every pending future itself, and trips over a cancelled one.
+        """A running task cannot be withdrawn, so the workers go."""
         self.is_broken |= not all(future.done() for future in futures)
 
     def dismiss(self) -> None:
@@ -152,9 +150,10 @@ class DaskCrew(Crew):
             self.is_broken = time.monotonic() - self._last_staffed > DESERTED_SECONDS
 
     def dismiss(self) -> None:
-        super().dismiss()
         if self._shared is not None:
-            self._shared.release()
+            with contextlib.suppress(Exception):  # the client may be closed already
+                self._shared.cancel()  # and with it every task that needs it
+        super().dismiss()
 
     def _retire(self) -> None:
         self._client.run(worker.retire, self.token, on_error="ignore")

@@ -21,6 +21,7 @@ from backtester.isolation.snapshot import Snapshot
 ONE_AT_A_TIME = threading.RLock()
 _works: dict[str, Callable[[Any], Any]] = {}
 _retired: set[str] = set()
+_files: dict[str, Path] = {}  # a Pool that ends removes its file, which even a busy worker sees
 
 
 class WorkerError(ProbationError):
@@ -45,14 +46,9 @@ def call(token: str, parcel: bytes | str, task: Snapshot[Any], _nonce: str) -> R
     """`parcel` is the frozen work or its path. None asks for the bytes: the path is not here."""
     try:
         with ONE_AT_A_TIME:
-            if token in _retired:
+            _drop_retired()
+            if token in _retired or not (token in _works or _load(token, parcel)):
                 return None
-            if token not in _works:
-                try:
-                    payload = Path(parcel).read_bytes() if isinstance(parcel, str) else parcel
-                except OSError:
-                    return None
-                _works[token] = Snapshot[Any](payload).restore()
             return Reply(whoami(), cloudpickle.dumps(_works[token](task.restore())))
     except BaseException as error:
         return Reply(whoami(), _portable(error), failed=True)
@@ -77,11 +73,24 @@ def whoami() -> str:
     return f"{socket.gethostname()}:{os.getpid()}"
 
 
+def _load(token: str, parcel: bytes | str) -> bool:
+    try:
+        payload = Path(parcel).read_bytes() if isinstance(parcel, str) else parcel
+    except OSError:
+        return False
+    _works[token] = Snapshot(payload).restore()
+    if isinstance(parcel, str):
+        _files[token] = Path(parcel)
+    return True
+
+
 def _drop_retired() -> None:
     """Never waits, which would stall a Dask worker's heartbeat. A running task does it later."""
     if ONE_AT_A_TIME.acquire(blocking=False):
         try:
-            for token in _retired.intersection(_works):
+            ended = {token for token, file in _files.items() if not file.exists()}
+            for token in (_retired | ended).intersection(_works):
+                _files.pop(token, None)
                 with contextlib.suppress(Exception):  # the results are in, and stand
                     close(_works.pop(token))
         finally:

@@ -13,7 +13,6 @@ import pandas as pd
 
 from backtester import MarketData, Result, on_run
 from backtester.errors import UsageTypeError
-from backtester.isolation.snapshot import SnapshotError
 from verify.certificates import documents
 from verify.certificates.identity import sha256_of
 from verify.selection import journal_file
@@ -110,7 +109,7 @@ class Journal:
     def __exit__(self, *_: object) -> None:
         """The journal that was being kept before the block is kept again after it."""
         with _lock:
-            resumed = self._replaced if _active is self else _active
+            resumed = self._replaced if self._is_recording else _active
             try:
                 self.close()
             finally:
@@ -189,17 +188,16 @@ def _record_run(result: Result) -> None:
         inputs, curve = result.inputs, result.portfolio.equity_curve
         first, last = (curve[at].timestamp.value for at in (0, -1))
         params = documents.plain(dict(inputs.params))
-        journal.record(inputs.data, [Trial(_key_of(result), inputs.name, params, first, last)])
+        trial = Trial(_key_of(result, params), inputs.name, params, first, last)
+        journal.record(inputs.data, [trial])
 
 
-def _key_of(result: Result) -> str:
+def _key_of(result: Result, params: Mapping[str, Any]) -> str:
     try:
         return documents.trial_key(result.inputs.strategy.restore())
-    except (SnapshotError, RecursionError):
+    except Exception:
         # Without the code, two runs are the same trial only if they placed the same orders.
-        inputs = result.inputs
-        params = documents.plain(dict(inputs.params))
-        return sha256_of([inputs.name, params, result.orders.to_csv(lineterminator="\n")])
+        return sha256_of([result.inputs.name, params, result.orders.to_csv(lineterminator="\n")])
 
 
 def _write(db: sqlite3.Connection, data: MarketData, trials: list[Trial]) -> None:
@@ -248,10 +246,7 @@ def _storable(text: str) -> str:
 
 def _resolved(path: object) -> Path:
     """Absolute, so that a later change of folder does not start another journal."""
-    if (
-        not isinstance(path, str | os.PathLike)
-        or str(path) in ("", ":memory:")
-        or "\0" in str(path)
-    ):
+    text = os.fspath(path) if isinstance(path, str | os.PathLike) else ""
+    if text in ("", ":memory:") or "\0" in text:
         raise UsageTypeError(f'A journal is the path of a file, such as "trials.db", not {path!r}.')
-    return Path(path).expanduser().resolve()
+    return Path(text).expanduser().resolve()

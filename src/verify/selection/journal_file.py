@@ -48,16 +48,14 @@ def create(path: Path) -> None:
     """Make a journal of a missing or empty file, and check that any other file is one."""
     with _connected(path, "rwc") as db:
         db.execute("BEGIN")
-        if not _is_blank(db, path):
-            return _require_journal(db, path)
-        db.execute("ROLLBACK")
-        db.execute("BEGIN IMMEDIATE")
-        if not path.stat().st_size:  # another process may have come first
-            for statement in _SCHEMA:
-                db.execute(statement)
+        if _is_blank(db, path):
+            db.execute("ROLLBACK")
+            db.execute("BEGIN IMMEDIATE")
+            if _is_blank(db, path):  # another process may have come first
+                for statement in _SCHEMA:
+                    db.execute(statement)
         _require_journal(db, path)
         db.execute("COMMIT")
-    return None
 
 
 @contextlib.contextmanager
