@@ -1,7 +1,7 @@
 """A run's arguments, checked once."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from decimal import Decimal
 from typing import Literal, TypedDict
 
@@ -134,6 +134,11 @@ class Settings:
         if unknown := set(self.baseline or ()) - set(data.symbols):
             raise UsageError(f"baseline names {min(unknown)!r}, which is not in {data}.")
         return data
+
+    def until(self, data: MarketData) -> "Settings":
+        """With nothing left in them from after the last of these bars."""
+        tables = {name: table.until(name, data) for name, table in self.tables.items()}
+        return replace(self, actions=self.actions.until(data), tables=tables, end=None)
 
     @property
     def lot(self) -> Decimal:

@@ -4,8 +4,12 @@ from verify.certificates.certificate import Certificate
 from verify.checks.check import Category, Check, Status, Verdict
 from verify.features.check import check_backtesting, check_features
 from verify.features.report import Assessment, FeatureReport
+from verify.foreign import verify_equity, verify_returns
 from verify.judge import verify_run, verify_strategy
 from verify.report.report import Report
+from verify.selection.grid import verify_grid
+from verify.selection.journal import Journal, JournalError, keep_journal
+from verify.selection.walk_forward import walk_forward
 from verify.subjects.loading import LoadError
 
 __all__ = [
@@ -14,12 +18,19 @@ __all__ = [
     "Certificate",
     "Check",
     "FeatureReport",
+    "Journal",
+    "JournalError",
     "LoadError",
     "Report",
     "Status",
     "Verdict",
     "check_backtesting",
     "check_features",
+    "keep_journal",
+    "verify_equity",
+    "verify_grid",
+    "verify_returns",
     "verify_run",
     "verify_strategy",
+    "walk_forward",
 ]

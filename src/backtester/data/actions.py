@@ -106,6 +106,11 @@ class Actions:
             if counts[action] > 1 or (isinstance(action, Delisting) and counts[action.symbol] > 1):
                 raise DataError(f"{_name(action)} is listed twice. Keep one, or add the amounts.")
 
+    def until(self, data: MarketData) -> "Actions":
+        """Only those that apply by the last of these bars."""
+        last = data.timeline[-1]
+        return Actions(a for a in self.all if a.symbol in data.tracks and start_of(a, data) <= last)
+
     def require_applicable(self, data: MarketData) -> None:
         included = data.sheet.provenance.includes if self.all else ()
         for action in self.all:

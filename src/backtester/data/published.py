@@ -35,6 +35,13 @@ class Published:
         except (pd.errors.OutOfBoundsDatetime, OverflowError) as error:
             raise DataError(f"{at!r} has a time out of range ({error}). Drop that row.") from None
 
+    def until(self, name: str, data: MarketData) -> "Published":
+        """Only the rows that are public by the last of these bars."""
+        public = _first_ticks(name, self, data) < len(data.timeline)
+        return Published(
+            _without_unused_categories(self.frame[public].copy()), self.at, key=self.key
+        )
+
 
 def as_tables(tables: Mapping[str, Any] | None) -> dict[str, Published]:
     if not isinstance(tables, Mapping | None):
@@ -104,10 +111,14 @@ class Releases:
 
     def as_of(self, tick: int) -> pd.DataFrame:
         rows = np.flatnonzero((self._from <= tick) & (tick < self._until))
-        frame = self._frame.take(rows).reset_index(drop=True).copy()
-        for column in frame.select_dtypes("category"):  # categories would list later values
-            frame[column] = frame[column].cat.remove_unused_categories()
-        return frame
+        return _without_unused_categories(self._frame.take(rows).reset_index(drop=True).copy())
+
+
+def _without_unused_categories(frame: pd.DataFrame) -> pd.DataFrame:
+    """They would list later values."""
+    for column in frame.select_dtypes("category"):
+        frame[column] = frame[column].cat.remove_unused_categories()
+    return frame
 
 
 def _first_ticks(name: str, table: Published, data: MarketData) -> Positions:

@@ -13,7 +13,7 @@ def random_walk(
 ) -> pd.DataFrame:
     """Prices that nothing predicts. `volatility` and `drift` are per bar."""
     rng = np.random.default_rng(seed)
-    return _bars(rng.normal(drift - volatility**2 / 2, volatility, bars), volatility, rng)
+    return bars_of(rng.normal(drift - volatility**2 / 2, volatility, bars), volatility, rng)
 
 
 def planted_trend(
@@ -24,10 +24,11 @@ def planted_trend(
     returns = rng.normal(0, volatility, bars)
     for bar in range(TREND_BARS, bars):
         returns[bar] += edge * np.sign(returns[bar - TREND_BARS : bar].sum())
-    return _bars(returns, volatility, rng)
+    return bars_of(returns, volatility, rng)
 
 
-def _bars(returns: Floats, volatility: float, rng: np.random.Generator) -> pd.DataFrame:
+def bars_of(returns: Floats, volatility: float, rng: np.random.Generator) -> pd.DataFrame:
+    """Daily bars whose closes have these log returns."""
     size = len(returns)
     log_close = np.log(100) + np.cumsum(returns)
     # A tenth of each bar's variance falls overnight; the gap says nothing about the day.

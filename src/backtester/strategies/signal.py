@@ -59,7 +59,7 @@ class Signal:
         self.asked = self.weights(data)
         self.scaled_from: float | None = None  # the first gross weight that was too large
         self._decided = ~np.isnan(self.asked[first:])
-        self._weights = _carried_forward(self.asked)[first:]
+        self._weights = carried_forward(self.asked)[first:]
         self._changed: Any = np.diff(self._weights, axis=0, prepend=0).any(axis=1).tolist()
         self._symbols, self._bar = data.symbols, -1
         shorting = settings.shorting or (DEFAULT_SHORTING if (self._weights < 0).any() else None)
@@ -108,7 +108,7 @@ def _awaits(symbol: str, pending: tuple[OrderStatus, ...]) -> bool:
     return any(isinstance(o.event, TargetEvent) and symbol in o.event.weights for o in pending)
 
 
-def _carried_forward(weights: Floats) -> Floats:
+def carried_forward(weights: Floats) -> Floats:
     rows = np.where(np.isnan(weights), 0, np.arange(len(weights))[:, None])
     latest = np.take_along_axis(weights, np.maximum.accumulate(rows, axis=0), axis=0)
     return np.nan_to_num(latest)

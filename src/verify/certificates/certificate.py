@@ -6,7 +6,7 @@ from collections.abc import Mapping, Sequence
 from importlib.metadata import version
 from typing import Any
 
-from backtester.settings import Settings
+from verify.case import Case
 from verify.certificates.documents import fields_of, plain, to_json, write_atomically
 from verify.certificates.identity import data_digest, file_digest, sha256_of
 from verify.checks.check import Check, Verdict, verdict_of
@@ -44,18 +44,23 @@ class Certificate:
 def issue(
     name: str,
     strategy: Mapping[str, Any],
-    settings: Settings,
+    case: Case,
     evidence: Evidence,
     checks: Sequence[Check],
+    search: Mapping[str, Any] | None,
 ) -> Certificate:
     data, result = evidence.data, evidence.result
     inputs = {
         "data": data_digest(data),
         "strategy": strategy,
-        "settings": fields_of(settings),
+        "settings": fields_of(case.settings),
         "probes": {name: plain(getattr(evidence.probing, name)) for name in DECISIVE_OPTIONS},
         "model_files": [file_digest(file) for file in evidence.probing.model_files],
-        "n_trials": evidence.n_trials,
+        "trials": {name: getattr(evidence.trials, name) for name in ("count", "basis", "looks")},
+        "search": search,
+        "holdout": case.holdout,
+        "claims": dict(sorted(case.claims.items())),
+        "n_seeds": case.n_seeds,
     }
     verdict = verdict_of(checks).value
     return Certificate(

@@ -1,8 +1,19 @@
-"""Each check is a function from Evidence to a Check. To add one, list it here."""
+"""Each check is a function from Evidence to a Check. To add one, list it in its module's CHECKS."""
 
-from verify.checks import accuracy, economics, integrity, lookahead, statistics
+from verify.checks import (
+    accuracy,
+    claims,
+    costs,
+    data_quality,
+    economics,
+    integrity,
+    lookahead,
+    selection,
+    statistics,
+)
 
-CHECKS = (
+# Those about the code itself, whatever it earns.
+CONDUCT = (
     integrity.completion,
     integrity.determinism,
     integrity.risk_limits,
@@ -12,8 +23,13 @@ CHECKS = (
     accuracy.accuracy,
     lookahead.last_row,
     lookahead.lint,
-    economics.net_profit,
-    statistics.selection,
-    statistics.deflated_sharpe,
-    statistics.trial_count,
+)
+CHECKS = (
+    *CONDUCT,
+    *data_quality.CHECKS,
+    *economics.CHECKS,
+    *costs.CHECKS,
+    *selection.CHECKS,
+    *statistics.CHECKS,
+    *claims.CHECKS,
 )

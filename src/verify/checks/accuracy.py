@@ -11,7 +11,7 @@ from backtester.data.sheet import Floats
 from backtester.execution.orders import ShareOrder
 from backtester.portfolio import Trade
 from verify.checks.check import Category, Check, Rule, Status
-from verify.checks.evidence import NO_RUN, Evidence
+from verify.checks.evidence import Evidence
 
 IMPLAUSIBLE_RATE, ENOUGH_BARS, ENOUGH_Z = 0.7, 100, 3.5
 
@@ -30,7 +30,7 @@ class Hits(NamedTuple):
 def accuracy(evidence: Evidence) -> Check:
     rule = Rule("accuracy", Category.LOOKAHEAD)
     if evidence.result is None:
-        return rule.skips(NO_RUN)
+        return rule.skips(evidence.no_run)
     sides, data = _sides(evidence.result), evidence.data
     opens, closes = data.panel("open"), data.panel("close")
     before = pd.DataFrame(closes).ffill().shift().to_numpy()

@@ -27,6 +27,8 @@ class Evidence:
     trials: Trials = field(default_factory=Trials)
     claims: Mapping[str, float] = field(default_factory=dict)
     holdout: int | None = None  # the position in data.timeline of its first bar
+    walked_forward: bool = False
+    trial: str | None = None  # its key in a journal
     description: Description | None = None
     accesses: tuple[Access, ...] = ()
     result: Result | None = None
@@ -75,9 +77,12 @@ class Evidence:
             return "its returns come from looking ahead"
         return None if self.moments else "its returns are too few or too flat for a Sharpe ratio"
 
-    @property
-    def n_trials(self) -> int | None:
-        return None if self.trials.basis == "assumed" else self.trials.count
+    def since(self, bar: int, curve: Curve | None = None) -> Curve | None:
+        """The run, or this curve of it, from the close before a position in data.timeline."""
+        if (curve := curve or self.curve) is None:
+            return None
+        start = max(int(curve.index.searchsorted(self.data.index[bar])) - 1, 0)
+        return curve.part(start) if start < len(curve.equity) - 1 else None
 
     def when(self, time: int) -> str:
         return spell_nanos(time, self.data.zone)

@@ -5,7 +5,7 @@ import re
 from backtester import OrderState
 from verify.causality.explain import FITTING
 from verify.checks.check import Category, Check, Rule
-from verify.checks.evidence import NO_RUN, Evidence
+from verify.checks.evidence import Evidence
 from verify.subjects.output import spell_value
 
 RANDOMNESS = re.compile("rand|rng|shuffle|sample|choice|permut", re.IGNORECASE)
@@ -14,13 +14,16 @@ PASS_THE_CODE = "Pass the class or the file to verify_strategy, so that it can b
 
 
 def not_probed(rule: Rule, evidence: Evidence) -> Check:
-    return rule.skips(evidence.not_rerun or NO_RUN, PASS_THE_CODE if evidence.not_rerun else "")
+    fix = PASS_THE_CODE if evidence.not_rerun or evidence.foreign else ""
+    return rule.skips(evidence.not_rerun or evidence.no_run, fix)
 
 
 def completion(evidence: Evidence) -> Check:
     rule = Rule("completion", Category.INTEGRITY)
     crash, result = evidence.crash, evidence.result
     if result is None:
+        if evidence.foreign:
+            return rule.skips(evidence.no_run)
         if crash is None or crash.peeked:
             return rule.skips("the engine stopped the run when it asked for the future")
         return rule.fails(
@@ -76,7 +79,7 @@ def determinism(evidence: Evidence) -> Check:
 def risk_limits(evidence: Evidence) -> Check:
     rule = Rule("risk_limits", Category.INTEGRITY)
     if (result := evidence.result) is None:
-        return rule.skips(NO_RUN)
+        return rule.skips(evidence.no_run)
     if result.breaches:
         return rule.warns(
             f"Its limits were breached {len(result.breaches):,} times. {result.breaches[0]}",

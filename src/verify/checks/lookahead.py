@@ -6,7 +6,7 @@ from pathlib import Path
 from backtester.isolation.watch import PYTHON_PROCESS
 from verify.causality import wording
 from verify.checks.check import Category, Check, Rule
-from verify.checks.evidence import NO_RUN, Evidence
+from verify.checks.evidence import Evidence
 from verify.checks.integrity import not_probed
 from verify.subjects.output import spell_value
 
@@ -84,7 +84,7 @@ def outside_data(evidence: Evidence) -> Check:
             "Run it in one process, or through joblib.",
         )
     if evidence.description is None or evidence.crash:
-        return rule.skips(NO_RUN)
+        return rule.skips(evidence.no_run)
     return rule.passes("It was not seen to read a file or open a connection.")
 
 

@@ -6,7 +6,7 @@ from collections.abc import Callable
 import numpy as np
 
 from verify.checks.check import Category, Check, Rule
-from verify.checks.evidence import NO_RUN, Evidence
+from verify.checks.evidence import Evidence
 from verify.curves.curve import Curve
 from verify.statistics import sharpe
 from verify.statistics.bootstrap import FEWEST_BARS, RESAMPLES, block_length, intervals
@@ -218,42 +218,6 @@ def trade_count(rule: Rule, evidence: Evidence, curve: Curve, moments: Moments) 
         return rule.passes(summary, **facts)
     summary += f" With fewer than {FEWEST_TRADES} such bars, one or two can decide the result."
     return rule.warns(summary, MORE_HISTORY, **facts)
-
-
-def _sound_moments(evidence: Evidence) -> sharpe.Moments | str:
-    """The returns' moments, or why they say nothing."""
-    if evidence.result is None:
-        return NO_RUN
-    if evidence.leak:
-        return "its returns come from looking ahead"
-    return evidence.moments or "its returns are too few or too flat for a Sharpe ratio"
-
-
-def selection(evidence: Evidence) -> Check:
-    rule = Rule("selection", Category.STATISTICS, required=True)
-    if isinstance(moments := _sound_moments(evidence), str):
-        return rule.skips(moments)
-    trials, single = evidence.n_trials or 1, sharpe.probabilistic_sharpe(moments)
-    confidence = single**trials
-    facts = {"probabilistic_sharpe": single, "n_trials": trials, "confidence": confidence}
-    summary = f"The confidence that its true Sharpe ratio is above zero is {percent(single)}"
-    if trials > 1:
-        summary += f", or {percent(confidence)} as the best of {trials:,} trials"
-    summary += f"; {CONFIDENCE:.0%} is needed."
-    if confidence >= CONFIDENCE:
-        return rule.passes(summary, **facts)
-    fix = "Test it on more history. Tuning it further only raises the number of trials."
-    return rule.fails(summary, fix, **facts)
-
-
-def trial_count(evidence: Evidence) -> Check:
-    rule = Rule("trial_count", Category.STATISTICS)
-    if evidence.n_trials is None:
-        return rule.warns(
-            "The number of trials was not declared, so it is taken as one.",
-            "Pass n_trials= (--n-trials): every variant that you tried on these bars counts.",
-        )
-    return rule.passes(f"Trials declared: {evidence.n_trials:,}.", n_trials=evidence.n_trials)
 
 
 def percent(probability: float) -> str:

@@ -22,9 +22,9 @@ from backtester import (
 )
 from backtester.data.market import read_market_data
 from backtester.money import to_number
+from verify.case import DEFAULT_CASH
 from verify.causality.options import DEFAULT_CALLS
 from verify.cli.settings_files import read_actions, read_limits
-from verify.judge import DEFAULT_CASH
 
 Timeout = Annotated[
     float, Option(help="Seconds allowed for each call of the code; 0 runs it in this process.")

@@ -2,15 +2,15 @@
 
 from backtester import Result
 from backtester.settings import Settings
+from verify.case import Case
 from verify.causality.options import Probing
 from verify.certificates.documents import fields_of, plain
 from verify.cli.console import FINDING, show, show_json, stop, working
 from verify.cli.options import Backtest, Isolation, Json, Prices, with_flags
-from verify.judge import run_strategy
+from verify.gathering import run_strategy
 from verify.report.terminal import result_view, text
 from verify.subjects.crash import Crash
 from verify.subjects.loading import source_of
-from verify.subjects.strategies import StrategySubject
 
 
 @with_flags
@@ -38,5 +38,5 @@ def _run(backtest: Backtest, prices: Prices, isolation: Isolation) -> Result | C
     settings = Settings.checked(**backtest.costs(), options=backtest.options())
     data = settings.cut(prices.market_data())
     source = source_of(backtest.strategy, backtest.params())
-    subject = StrategySubject(source, backtest.schedule(), settings, data)
-    return run_strategy(subject, data, Probing.checked(isolation.options()))
+    case = Case(data, settings, Probing.checked(isolation.options()), rebalance=backtest.schedule())
+    return run_strategy(case.subject(source), case)

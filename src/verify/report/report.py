@@ -22,6 +22,8 @@ REASONS = {
     ("accuracy", Status.FAIL): "it is right too often for its inputs to be free of the future",
     ("net_profit", Status.FAIL): "it makes no money after costs",
     ("selection", Status.FAIL): "it shows no edge that luck could not explain",
+    ("holdout", Status.FAIL): "it makes no money in the window that was held out",
+    ("claims", Status.FAIL): "it does worse than was claimed",
     ("determinism", Status.SKIP): "it could not be run again, so look-ahead is unchecked",
     ("causality", Status.SKIP): "look-ahead could not be checked",
     ("net_profit", Status.SKIP): "it never traded",
@@ -33,7 +35,7 @@ class Report:
     """`result` is None if the strategy did not finish a run.
 
     For a leak, `reproducer` is two small tables that agree up to a bar on which it decides
-    differently.
+    differently. `search` has a row for each variant of a grid, or each fold of a walk-forward.
     """
 
     name: str
@@ -42,6 +44,7 @@ class Report:
     params: Mapping[str, Any]
     certificate: Certificate
     reproducer: tuple[pd.DataFrame, pd.DataFrame] | None = None
+    search: pd.DataFrame | None = None
 
     @property
     def verdict(self) -> Verdict:

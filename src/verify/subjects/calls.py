@@ -6,10 +6,11 @@ import logging
 import os
 import sys
 import warnings
-from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from types import ModuleType
+from typing import Any
 
 import pandas as pd
 
@@ -36,12 +37,15 @@ class Call:
     audit: bool = False  # look for state left outside the user's own modules
     trace: bool = False
     quiet: bool = True  # a hundred repeats of what the code prints would bury the report
+    changes: Mapping[str, Any] = field(default_factory=dict)  # to the subject's fields
+    identify: bool = False  # for a strategy: give its key as a trial
 
 
 @dataclass
 class Reply:
     output: Output | None = None
     description: Description | None = None
+    trial: str | None = None
     crash: Crash | None = None
     misused: bool = False  # the crash is a UsageError
     accesses: tuple[Access, ...] = ()
@@ -64,6 +68,8 @@ class Handler:
     def __call__(self, call: Call) -> Reply:
         reply, probe = Reply(), call.probe
         sheet = probe.apply(self.sheet) if probe else self.sheet
+        subject: Any = self.subject
+        subject = replace(subject, **call.changes) if call.changes else subject
         with contextlib.ExitStack() as stack:
             stack.enter_context(muted())
             stack.enter_context(_own_logging(call.quiet))
@@ -75,10 +81,12 @@ class Handler:
             accesses = stack.enter_context(watching(self.allowed))
             steps = stack.enter_context(tracing(sheet, probe.until)) if probe and call.trace else []
             try:
+                if call.identify:
+                    reply.trial = subject.identify()
                 if probe is None:
-                    reply.description = self.subject.describe(sheet)
+                    reply.description = subject.describe(sheet)
                 else:
-                    output = self.subject.observe(sheet, probe.until)
+                    output = subject.observe(sheet, probe.until)
                     reply.output = output if call.record else replace(output, record=None)
             except USER_FAULTS as error:
                 reply.crash, reply.misused = Crash.of(error), isinstance(error, UsageError)

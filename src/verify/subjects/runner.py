@@ -52,11 +52,14 @@ class Runner:
         return self
 
     def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def close(self) -> None:
         for worker in self._workers:
             worker.close()
 
-    def describe(self) -> Reply:
-        reply = self._call(Call(None, audit=True))
+    def describe(self, identify: bool = False) -> Reply:
+        reply = self._call(Call(None, audit=True, identify=identify))
         # A file that fails to load because it reads outside data is a finding, not a mistake.
         if reply.crash and reply.misused and not self.accesses:
             hidden = self.options.sandbox and "No module named" in reply.crash.message
@@ -71,6 +74,11 @@ class Runner:
     def once(self) -> Reply:
         """The untouched table, when no probes will follow."""
         return self._checked(self._call(Call(WHOLE, record=True, quiet=False)))
+
+    def varied(self, identify: bool = False, **changes: object) -> Reply:
+        """The untouched table, with these fields of the subject changed."""
+        call = Call(WHOLE, record=True, changes=changes, identify=identify)
+        return self._checked(self._call(call))
 
     def real(self, first: int = 0) -> Reply:
         """The untouched table. `first` is the position of the first bar that is judged.
@@ -118,7 +126,7 @@ class Runner:
         return reply.set_variables or not self.description.names.isdisjoint(reply.added)
 
     def _hire(self) -> None:
-        self.__exit__()
+        self.close()
         frozen = Snapshot.take(self._handler, max_bytes=math.inf)
         if frozen.problem:
             raise UsageError(

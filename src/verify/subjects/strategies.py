@@ -4,6 +4,7 @@ import contextlib
 import inspect
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field
 from functools import partial
 from typing import Any
 
@@ -18,29 +19,81 @@ from backtester.settings import Settings
 from backtester.simulation import Simulation
 from backtester.strategies.prepare import Headers, explaining_headers, sees_whole_table
 from backtester.strategies.signal import Rebalance
+from verify.certificates.documents import trial_key, with_defaults
+from verify.certificates.identity import digest
+from verify.subjects.crash import USER_FAULTS
 from verify.subjects.ledger import as_plain
 from verify.subjects.loading import Source
 from verify.subjects.output import Output
 from verify.subjects.subject import Description
 
+VARIANTS = "the variants"  # a search's parameter sets travel with the code, under this one name
+NEEDS_A_CLASS = "params= or a grid needs a class or a function, not an instance."
 
+
+@dataclass(frozen=True)
 class StrategySubject:
     """A signal is observed by its weights, an event strategy by its orders as submitted."""
 
-    def __init__(
-        self, source: Source, rebalance: Rebalance, settings: Settings, data: MarketData
-    ) -> None:
-        self.source, self.rebalance, self.settings = source, rebalance, settings
-        self._headers = Headers.of(data)
+    source: Source
+    rebalance: Rebalance
+    settings: Settings
+    headers: Headers
+    variant: int | None = None  # which of the source's VARIANTS
+    overrides: Mapping[str, Any] = field(default_factory=dict)
 
     def describe(self, sheet: Sheet) -> Description:
-        with self.source.fresh() as (code, params):
+        with self._loaded() as (code, params):
             bound, rows = self._bound_params(code, params), len(sheet.timeline)
             if not isinstance(code, Signal):
                 build = partial(code, **params) if inspect.isclass(code) else None
                 return Description.of(code, bound, rows, self.rebalance, build)
             bound = self._bound_params(code.function, code.params)
             return Description.of(code.function, bound, rows, code.rebalance)
+
+    def identify(self) -> str:
+        """As a journal knows it, whether it comes as a class, an instance or a file."""
+        with self._loaded() as (code, params):
+            try:
+                return trial_key(self._build(code, params))
+            except USER_FAULTS:
+                return digest([code, params])
+
+    def observe(self, sheet: Sheet, until: int) -> Output:
+        """An event strategy stops at `until`, so that an invented future cannot overdraw it."""
+        data = MarketData.of_sheet(sheet)
+        with self._strategy(until) as strategy, explaining_headers(self.headers):
+            if isinstance(strategy, Signal):
+                weights = strategy.weights(data)
+                return _weights(weights, data, self.settings.first_bar(data), strategy.rebalance)
+            run = Simulation(data, strategy, unused(self.settings))
+            for _ in range(run.first, int(data.timeline.searchsorted(until, "right"))):
+                run.step()
+        return _orders(run)
+
+    @contextlib.contextmanager
+    def _loaded(self) -> Iterator[tuple[Any, Mapping[str, Any]]]:
+        with self.source.fresh() as (code, params):
+            params = params if self.variant is None else params[VARIANTS][self.variant]
+            params = {**params, **self.overrides}
+            if isinstance(code, Signal) and params:
+                yield Signal(code.function, code.params | params, rebalance=code.rebalance), {}
+            else:
+                yield code, params
+
+    @contextlib.contextmanager
+    def _strategy(self, until: int) -> Iterator[Strategy]:
+        with self._loaded() as (code, params):
+            yield self._build(code, params)
+
+    def _build(self, code: Any, params: Mapping[str, Any]) -> Strategy:
+        if inspect.isclass(code):
+            return as_strategy(code(**params))
+        if not isinstance(code, Strategy):
+            return Signal(code, params, rebalance=self.rebalance)
+        if params:
+            raise UsageError(NEEDS_A_CLASS)
+        return code
 
     def _bound_params(self, code: Any, params: Mapping[str, Any]) -> dict[str, Any]:
         """The parameters with their defaults. Refuses any that the code cannot take."""
@@ -50,43 +103,17 @@ class StrategySubject:
         if self.rebalance is not None and not is_signal:
             raise UsageError("rebalance= is for signal functions. Remove it for this strategy.")
         if not inspect.isclass(code):
-            as_strategy(code)
+            self._build(as_strategy(code), {} if is_signal else params)
             if not is_signal:
-                if params:
-                    raise UsageError("params= needs a class or a function, not an instance.")
                 return {}
         Signal(code, rebalance=self.rebalance)
-        signature = inspect.signature(code)
         try:
-            bound = signature.bind(*[None] * is_signal, **dict(sorted(params.items())))
+            return with_defaults(code, params, given=is_signal)
         except TypeError as error:
             raise UsageError(
-                f"{self.source.name} takes {signature}, but: {error}. Check params= (--param)."
+                f"{self.source.name} takes {inspect.signature(code)}, but: {error}. "
+                "Check the names of its parameters."
             ) from None
-        bound.apply_defaults()
-        return dict(list(bound.arguments.items())[is_signal:])
-
-    @contextlib.contextmanager
-    def _strategy(self) -> Iterator[Strategy]:
-        with self.source.fresh() as (code, params):
-            if inspect.isclass(code):
-                yield as_strategy(code(**params))
-            elif isinstance(code, Strategy):
-                yield code
-            else:
-                yield Signal(code, params, rebalance=self.rebalance)
-
-    def observe(self, sheet: Sheet, until: int) -> Output:
-        """An event strategy stops at `until`, so that an invented future cannot overdraw it."""
-        data = MarketData.of_sheet(sheet)
-        with self._strategy() as strategy, explaining_headers(self._headers):
-            if isinstance(strategy, Signal):
-                weights = strategy.weights(data)
-                return _weights(weights, data, self.settings.first_bar(data), strategy.rebalance)
-            run = Simulation(data, strategy, unused(self.settings))
-            for _ in range(run.first, int(data.timeline.searchsorted(until, "right"))):
-                run.step()
-        return _orders(run)
 
 
 def _weights(weights: Floats, data: MarketData, first: int, rebalance: Rebalance) -> Output:

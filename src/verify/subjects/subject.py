@@ -84,7 +84,8 @@ def _assigns_to_library(function: FunctionType) -> bool:
 class Subject(Protocol):
     """Anything that maps a table to values per bar. It may be sent to another process."""
 
-    source: Source
+    @property
+    def source(self) -> Source: ...
 
     def describe(self, sheet: Sheet) -> Description:
         """Raise UsageError if the code is not of this kind, or cannot take its parameters."""

@@ -1,0 +1,67 @@
+"""Seeded markets whose truth is known, and the rules that are tried on them."""
+
+import numpy as np
+
+from backtester.data.synthetic import bars_of
+
+BARS, VOLATILITY, YEAR = 2520, 0.01, 252
+SMA_GRID = {"fast": [5, 10, 15, 20, 30], "slow": [40, 50, 60, 80, 100, 120, 140, 160, 180, 200]}
+COIN_GRID = {"coin": range(50)}
+
+
+def crossover(df, fast=20, slow=100):
+    close = df["close"]
+    return np.sign(close.rolling(fast).mean() - close.rolling(slow).mean())
+
+
+def long_crossover(df, fast=20, slow=100):
+    return crossover(df, fast, slow) > 0
+
+
+def coin_flips(df, coin=0):
+    """Long or short at random for ten bars at a time, so no two variants are alike."""
+    flips = np.random.default_rng(coin).random(len(df) // 10 + 1)
+    return np.sign(flips - 0.5).repeat(10)[: len(df)]
+
+
+def walk(rng):
+    return rng.normal(size=BARS)
+
+
+def drifting(rng):
+    """Buy-and-hold has a true annual Sharpe ratio of 0.5."""
+    return walk(rng) + 0.5 / np.sqrt(YEAR)
+
+
+def fat_tailed(rng):
+    """GARCH(1,1) with Student's t shocks of five degrees of freedom."""
+    moves, variance = rng.standard_t(5, BARS) * np.sqrt(3 / 5), 1.0
+    for bar in range(BARS):
+        moves[bar] *= np.sqrt(variance)
+        variance = 0.02 + 0.08 * moves[bar] ** 2 + 0.9 * variance
+    return moves
+
+
+def skewed(rng):
+    """Its skew is -2."""
+    return 1 - rng.exponential(size=BARS)
+
+
+def edge(rng):
+    """The drift follows the 20/100 crossover, which so has a true annual Sharpe ratio of 1."""
+    moves, closes = walk(rng), np.ones(BARS)
+    for bar in range(BARS):
+        if bar >= 100:
+            position = np.sign(closes[bar - 20 : bar].mean() - closes[bar - 100 : bar].mean())
+            moves[bar] += position / np.sqrt(YEAR)
+        closes[bar] = closes[bar - 1] * (1 + VOLATILITY * moves[bar])
+    return moves
+
+
+MARKETS = (walk, drifting, fat_tailed, skewed, edge)
+
+
+def bars(market, seed):
+    rng = np.random.default_rng([MARKETS.index(market), seed])
+    moves = np.maximum(VOLATILITY * market(rng), -0.9)
+    return bars_of(np.log1p(moves), VOLATILITY, rng)

@@ -1,0 +1,143 @@
+"""The terms of one verification, checked before any work is done."""
+
+import os
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
+from typing import Any, TypeAlias
+
+import pandas as pd
+
+from backtester import FeeModel, MarketData, SlippageModel, UsageError
+from backtester.data.market import DataLike, as_market_data
+from backtester.errors import UsageTypeError
+from backtester.money import Exact, to_count
+from backtester.settings import Options, Settings
+from backtester.strategies.prepare import Headers
+from backtester.strategies.signal import Rebalance
+from backtester.times import in_zone
+from verify.causality.options import ProbeOptions, Probing, split_options
+from verify.certificates.documents import plain
+from verify.checks.evidence import Evidence
+from verify.claims import checked_claims
+from verify.selection.journal import Journal, Trial, journal_for
+from verify.selection.trials import Tally
+from verify.selection.windows import Holdout, Window, holdout_start
+from verify.subjects.loading import Source
+from verify.subjects.strategies import StrategySubject
+
+DEFAULT_CASH = 100_000
+DEFAULT_SEEDS = 11
+
+Claims: TypeAlias = Mapping[str, Any] | None
+
+
+class RunOptions(ProbeOptions, total=False):
+    """What every verification takes. See docs/verdicts.md."""
+
+    journal: Journal | str | os.PathLike[str] | None
+    n_seeds: int
+    price_leak: bool
+
+
+class VerifyOptions(Options, RunOptions, total=False):
+    initial_cash: Exact
+    rebalance: Rebalance
+    keep_headers: bool
+
+
+@dataclass(frozen=True)
+class Case:
+    data: MarketData  # cut at `end`
+    settings: Settings
+    probing: Probing
+    tally: Tally = field(default_factory=Tally)
+    claims: Mapping[str, float] = field(default_factory=dict)
+    holdout: int | None = None  # the position of its first bar
+    rebalance: Rebalance = None
+    n_seeds: int = DEFAULT_SEEDS
+    price_leak: bool = False
+
+    @classmethod
+    def checked(
+        cls,
+        data: DataLike,
+        fees: FeeModel,
+        slippage: SlippageModel,
+        earlier: int | None,
+        claims: Claims,
+        holdout: Holdout | None,
+        options: Mapping[str, Any],
+    ) -> "Case":
+        rest = _known(options, VerifyOptions)
+        engine: Any = {name: rest.pop(name) for name in rest.keys() & Options.__annotations__}
+        settings = Settings.checked(rest.pop("initial_cash", DEFAULT_CASH), fees, slippage, engine)
+        bars = settings.cut(as_market_data(data, rest.pop("keep_headers", False)))
+        rebalance = rest.pop("rebalance", None)
+        case = cls.on(bars, settings, earlier, claims, rest)
+        start = holdout_start(holdout, bars, case.scored.start)
+        return replace(case, holdout=start, rebalance=rebalance)
+
+    @classmethod
+    def on(
+        cls,
+        data: MarketData,
+        settings: Settings,
+        earlier: int | None,
+        claims: Claims,
+        options: Mapping[str, Any],
+    ) -> "Case":
+        """For bars and settings that are already checked."""
+        probing, rest = split_options(_known(options, RunOptions))
+        return cls(
+            data,
+            _after_training(settings, data, probing),
+            probing,
+            Tally(earlier, journal_for(rest.get("journal"))),
+            checked_claims(claims),
+            n_seeds=to_count(rest.get("n_seeds", DEFAULT_SEEDS), "n_seeds", least=1),
+            price_leak=bool(rest.get("price_leak")),
+        )
+
+    @property
+    def scored(self) -> Window:
+        return Window(self.settings.first_bar(self.data), len(self.data.timeline))
+
+    def subject(self, source: Source) -> StrategySubject:
+        return StrategySubject(source, self.rebalance, self.settings, Headers.of(self.data))
+
+    def evidence(self) -> Evidence:
+        """With nothing observed yet."""
+        return Evidence(self.data, self.probing, claims=self.claims, holdout=self.holdout)
+
+    def trial(
+        self, key: str, name: str, params: Mapping[str, Any], bars: Window, tuning: bool = False
+    ) -> Trial:
+        first, last = self.data.timeline[[bars.start, bars.stop - 1]].tolist()
+        return Trial(key, name, plain(dict(params)), first, last, tuning)
+
+
+def earlier_of(n_trials: int | None) -> int | None:
+    return None if n_trials is None else to_count(n_trials, "n_trials", least=1) - 1
+
+
+def prior_of(prior_trials: int | None) -> int | None:
+    return None if prior_trials is None else to_count(prior_trials, "prior_trials")
+
+
+def _known(options: Mapping[str, Any], kind: type) -> dict[str, Any]:
+    if unknown := options.keys() - kind.__annotations__.keys():
+        known = ", ".join(kind.__annotations__)
+        raise UsageTypeError(f"Unknown option {min(unknown)!r}. The options are {known}.")
+    return dict(options)
+
+
+def _after_training(settings: Settings, data: MarketData, probing: Probing) -> Settings:
+    if probing.trained_until is None:
+        return settings
+    cutoff = in_zone(probing.trained_until, data.zone)
+    # A bare date takes in the whole of that day.
+    start = cutoff + (pd.Timedelta(days=1) if cutoff == cutoff.normalize() else pd.Timedelta(1))
+    if start > data.index[-1]:
+        raise UsageError(f"trained_until leaves no later bar to judge in {data}.")
+    is_later = start > data.index[settings.first_bar(data)]
+    return replace(settings, start=start) if is_later else settings

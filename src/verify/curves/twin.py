@@ -1,0 +1,97 @@
+"""The float twin: a signal's equity without the ledger, for sweeps that need thousands of runs."""
+
+from functools import cache
+
+import numpy as np
+from numpy.typing import NDArray
+
+from backtester import BpsCommission, FixedBpsSlippage, FlatCommission, MarketData
+from backtester.data.sheet import Floats
+from backtester.events import market_events
+from backtester.metrics import periods_per_year
+from backtester.settings import Settings
+from backtester.strategies.signal import CALENDARS, DEFAULT_SHORTING, Rebalance, carried_forward
+from backtester.times import DAY
+from verify.curves.curve import Curve
+from verify.curves.positions import marks
+
+TOLERANCE = 0.01  # of the returns' standard deviation, and of their mean's standard error
+
+
+class Twin:
+    """It charges costs to the whole account, where the ledger charges each weight its own."""
+
+    def __init__(self, data: MarketData, settings: Settings, cost: float) -> None:
+        self._data, self._settings, self._cost = data, settings, cost
+        self._first = first = settings.first_bar(data)
+        self._opens, self._closes = (prices[first:] for prices in marks(data))
+        self._index = data.index[first:]
+        self._per_year = periods_per_year(self._index)
+        ends = np.array([track.times[-1] for track in data.tracks.values()])
+        self._listed = data.timeline[first:, None] <= ends
+        shorting = settings.shorting or DEFAULT_SHORTING
+        self._limit = float(shorting.gross_limit)
+        years = np.diff(data.timeline[first:], prepend=data.timeline[first]) / (365 * DAY)
+        self._borrow = years * float(shorting.borrow_bps) / 10_000
+        self._due = cache(self._calendar)
+
+    @classmethod
+    def of(cls, data: MarketData, settings: Settings) -> "Twin | None":
+        """None unless costs are proportional, and nothing else can change an order."""
+        fees, slippage = settings.fees, settings.slippage
+        plain = not (settings.limits or settings.actions.all or settings.volume_cap)
+        if not plain or settings.fractional is False or type(slippage) is not FixedBpsSlippage:
+            return None
+        if type(fees) is BpsCommission:
+            return cls(data, settings, float(fees.bps + slippage.bps) / 10_000)
+        if type(fees) is FlatCommission and not fees.amount:
+            return cls(data, settings, float(slippage.bps) / 10_000)
+        return None
+
+    def curve(self, weights: Floats, rebalance: Rebalance, delay: int = 0) -> Curve | None:
+        """With every fill `delay` bars late. None for a run that ends in ruin."""
+        wanted = carried_forward(weights)[self._first :]
+        trades = np.diff(wanted, axis=0, prepend=0).any(axis=1) | self._due(rebalance)
+        decided = np.flatnonzero(trades[: max(len(wanted) - 1 - delay, 0)])
+        # A spell runs from one fill to the next. The first is spent in cash.
+        starts = np.append(0, decided + 1 + delay)
+        targets = np.vstack([0 * wanted[0], self._within_limit((wanted * self._listed)[decided])])
+        spell = starts.searchsorted(np.arange(len(wanted)), "right") - 1
+
+        # Within a spell, all is per unit of the equity that it starts with.
+        shares, cash = targets / self._opens[starts], 1 - targets.sum(axis=1)
+        values = shares[spell] * self._closes
+        short = -np.minimum(values, 0).sum(axis=1)
+        borrowed = np.cumsum(np.append(0, short[:-1]) * self._borrow)
+        at_close = cash[spell] + values.sum(axis=1) - (borrowed - borrowed[starts][spell])
+        ending = shares[:-1] * self._opens[starts[1:]]
+        at_end = cash[:-1] + ending.sum(axis=1) - np.diff(borrowed[starts])
+        if at_close.min() <= 0 or at_end.min(initial=1) <= 0:
+            return None
+        growth = at_end
+        for _ in range(2):  # what is paid lowers what can be bought, which lowers what is paid
+            growth = at_end - self._cost * np.abs(targets[1:] * growth[:, None] - ending).sum(
+                axis=1
+            )
+        start = float(self._settings.initial_cash) * np.cumprod(np.append(1, growth))
+        equity, exposure = start[spell] * at_close, values.sum(axis=1) / at_close
+        return Curve(self._index, equity, exposure, self._per_year, self._settings.risk_free)
+
+    def _within_limit(self, weights: Floats) -> Floats:
+        gross, long = np.abs(weights).sum(axis=1), np.maximum(weights, 0).sum(axis=1)
+        return np.asarray(weights / np.maximum(np.maximum(gross / self._limit, long), 1)[:, None])
+
+    def _calendar(self, rebalance: Rebalance) -> NDArray[np.bool_]:
+        if isinstance(rebalance, str):
+            return np.array(list(map(CALENDARS[rebalance], market_events(self._data, self._first))))
+        bars = np.arange(len(self._index))
+        return np.asarray(bars % rebalance == 0 if rebalance else bars < 0)
+
+
+def agrees(twin: Curve | None, ledger: Curve) -> bool:
+    """Closely enough that no statistic could tell them apart."""
+    if twin is None or len(twin.equity) != len(ledger.equity) or len(twin.equity) < 2:
+        return False
+    errors, spread = twin.returns - ledger.returns, ledger.returns.std()
+    bias = abs(errors.mean()) * np.sqrt(len(errors))
+    return bool(max(errors.std(), bias) <= TOLERANCE * spread)

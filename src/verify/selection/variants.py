@@ -1,0 +1,43 @@
+"""A grid as a list of parameter sets."""
+
+import itertools
+from collections.abc import Iterable, Mapping
+from typing import Any, TypeAlias
+
+import numpy as np
+
+from backtester import UsageError
+from verify.certificates.identity import digest
+
+Grid: TypeAlias = Mapping[str, Iterable[Any]] | Iterable[Mapping[str, Any]]
+
+EXAMPLE = '{"fast": [10, 20], "slow": [80, 120]}'
+
+
+def variants_of(grid: Grid, fixed: Mapping[str, Any] | None) -> list[dict[str, Any]]:
+    """Every combination, or the sets as listed, each once and with the fixed parameters."""
+    if isinstance(grid, Mapping):
+        axes = [_values(name, values) for name, values in grid.items()]
+        listed: list[Any] = [dict(zip(grid, mix, strict=True)) for mix in itertools.product(*axes)]
+    else:
+        listed = list(grid) if isinstance(grid, Iterable) else [grid]
+    if not listed or not all(isinstance(variant, Mapping) for variant in listed):
+        raise UsageError(f"A grid is like {EXAMPLE}, or a list of parameter sets.")
+    if twice := {name for variant in listed for name in variant} & set(fixed or ()):
+        raise UsageError(f"{min(twice)!r} is both in the grid and in params=. Keep one.")
+    whole = [{**(fixed or {}), **{k: _native(v) for k, v in each.items()}} for each in listed]
+    keys = (digest(dict(sorted(each.items()))) for each in listed)
+    return list(dict(zip(keys, whole, strict=True)).values())
+
+
+def _values(name: str, values: Any) -> list[Any]:
+    if isinstance(values, str | bytes | Mapping) or not isinstance(values, Iterable):
+        raise UsageError(f"The grid needs a list for {name!r}, such as [{values!r}].")
+    # A set's order, and so the winner of a tie, would differ between processes.
+    if listed := sorted(values, key=repr) if isinstance(values, set) else list(values):
+        return listed
+    raise UsageError(f"The grid has no value for {name!r}. Give one, or leave it out.")
+
+
+def _native(value: Any) -> Any:
+    return value.item() if isinstance(value, np.integer | np.floating | np.bool_) else value
