@@ -4,6 +4,7 @@ import contextlib
 import multiprocessing
 import os
 import pickle
+import signal
 import tempfile
 import threading
 from concurrent.futures import Executor, Future, ProcessPoolExecutor, ThreadPoolExecutor
@@ -12,6 +13,9 @@ import psutil
 import pytest
 
 from backtester import UsageError
+from backtester.data.synthetic import planted_trend
+from helpers import COSTS
+from verify import verify_grid
 from verify.selection import executor_crews, executor_worker
 from verify.selection.executors import Lost, Pool
 
@@ -221,3 +225,58 @@ def test_a_cluster_that_loses_its_last_worker_does_not_hang_the_sweep(work, monk
         client.cluster.sync(client.cluster._correct_state)
         assert list(pool.map([2, 3])) == [4, 6]
     assert len(set(noted(work, "ran"))) == 2
+
+
+CELL = """
+import os, signal
+from backtester import TargetEvent
+
+class Trend:
+    def __init__(self, window):
+        self.window = window
+
+    def on_market_event(self, event, data):
+        if self.window == 0:
+            os._exit(1)
+        if data.count("ASSET") > self.window:
+            closes = data.array("ASSET", self.window)
+            return [TargetEvent(event.timestamp, {"ASSET": float(closes[-1] > closes.mean())})]
+"""
+
+
+def searched(windows=range(2, 14), **options):
+    trend, bars = in_notebook(CELL)["Trend"], planted_trend(120, seed=3)
+    return verify_grid(trend, bars, {"window": windows}, max_calls=10, **COSTS, **options)
+
+
+@pytest.fixture(scope="module")
+def serial():
+    report = searched()
+    assert report.check("trial_count").evidence["crashed"] == 0
+    return report.certificate.id
+
+
+def test_processes_give_the_certificate_of_a_serial_run(serial):
+    assert searched(jobs=2).certificate.id == serial
+
+
+@pytest.mark.enable_socket
+def test_a_dask_cluster_that_loses_a_worker_gives_the_certificate_of_a_serial_run(serial):
+    from distributed import SchedulerPlugin
+
+    class Killer(SchedulerPlugin):
+        """Kills the worker that finishes the third variant, with more of them in its queue."""
+
+        name, finished = "killer", 0
+
+        def transition(self, key, start, finish, *args, worker=None, **details):
+            if str(key).startswith("call") and finish == "memory":
+                self.finished += 1
+                if self.finished == 3:
+                    os.kill(processes[worker], signal.SIGKILL)
+
+    with dask_client(n_workers=2, threads_per_worker=2) as client:
+        processes = client.run(os.getpid)
+        client.cluster.scheduler.add_plugin(Killer())
+        assert searched(executor=client).certificate.id == serial
+        assert sum(map(psutil.pid_exists, processes.values())) == 1

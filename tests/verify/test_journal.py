@@ -15,7 +15,8 @@ import pytest
 
 from backtester import MarketData, Signal, TargetEvent, UsageError
 from backtester.data.synthetic import random_walk
-from helpers import FIXTURES, engine, market
+from helpers import FIXTURES, FREE, engine, market
+from verify import verify_grid, verify_run, verify_strategy, walk_forward
 from verify.selection import journal_file
 from verify.selection.journal import Journal, JournalError, Trial, journal_for, keep_journal
 
@@ -319,3 +320,57 @@ def test_processes_that_write_together_and_are_killed_lose_no_committed_trial(pa
     assert counts.pop("rule") == 1  # both ran it
     assert {line.strip() for line in told} <= set(counts.index)
     assert set(counts) == {50}
+
+
+LONG = BARS[:240]
+QUICK = {**FREE, "max_calls": 10}
+
+
+def counted(report):
+    return report.check("trial_count").evidence["n_trials"]
+
+
+def test_a_verdict_prices_earlier_runs_and_grids_and_a_rerun_adds_none(journal, path, tmp_path):
+    result = [run(window, LONG[:200]) for window in (5, 10, 15)][-1]
+    run(99, random_walk(240, seed=2))
+    assert counted(verify_run(result, max_calls=10)) == 3
+    for _ in range(2):
+        assert counted(verify_grid(above_average, LONG, {"window": [10, 20, 30]}, **QUICK)) == 5
+    journal.close()
+    scaled(LONG, 0.5).to_csv(fresh := tmp_path / "fresh.csv", index=False)
+    assert counted(verify_strategy(above_average, fresh, journal=path, **QUICK)) == 5
+    assert counted(verify_strategy(above_average, fresh, **QUICK)) == 1
+
+
+def test_an_event_strategy_is_the_same_trial_in_a_run_a_verification_and_a_grid(journal):
+    bars = SHORT.assign(symbol="AAA")
+    engine(bars, Counter(3)).run()
+    assert counted(verify_strategy(Counter(3), bars, **QUICK)) == 1
+    assert counted(verify_strategy(Counter, bars, params={"every": 3}, **QUICK)) == 1
+    assert counted(verify_grid(Counter, bars, {"every": [3, 5, 0]}, **QUICK)) == 3
+    assert counted(verify_grid(Counter, bars, {"every": [3, 5, 0]}, **QUICK)) == 3
+
+
+def test_each_strategy_that_has_seen_the_holdout_is_one_look(journal):
+    def looks(windows):
+        start = LONG["timestamp"][200]
+        report = verify_grid(above_average, LONG, {"window": windows}, holdout=start, **QUICK)
+        return report.check("holdout").evidence["looks"]
+
+    run(3, LONG[:200])
+    assert [looks([5, 10]), looks([5, 10]), looks([20, 30])] == [1, 1, 2]
+    run(4, LONG[200:])
+    assert looks([5, 10]) == 3
+
+
+def test_walking_the_winner_forward_does_not_launder_the_search_that_chose_it(journal):
+    def walked(params):
+        grid = {"window": [params["window"]]}
+        return walk_forward(above_average, LONG, grid, train=120, test=60, **QUICK)
+
+    winner = verify_grid(above_average, LONG, {"window": range(5, 25)}, **QUICK).params
+    trials = counted(walked(winner))
+    assert trials >= 20
+    assert counted(walked(winner)) == trials
+    journal.close()
+    assert counted(walked(winner)) == 1
