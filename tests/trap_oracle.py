@@ -5,6 +5,7 @@ import os
 import pickle
 import sys
 import warnings
+from functools import partial
 from statistics import NormalDist
 from unittest import mock
 
@@ -16,15 +17,15 @@ from verify.traps import markets
 from verify.traps.staging import staged
 
 PRICES = ["open", "high", "low", "close"]
-COST = 2e-4  # a basis point of fee and one of slippage
 # These keep state outside their own modules, so each call needs its own process and folder.
 FORKED = {"library_attribute", "environment_variable", "scratch_file", "registered_module"}
 TOLERANCE = {"honest_float32_fft": 1e-5}
 
 
 class Oracle:
-    def __init__(self, trap):
-        self.trap, self.bars = trap, markets.MARKETS[trap.market]()
+    def __init__(self, trap, bars=None, **params):
+        self.trap, self.params = trap, params
+        self.bars = markets.MARKETS[trap.market]() if bars is None else bars
         self.times = np.unique(times_of(self.bars))
         self.imports = [path.stem for path in trap.path.parent.glob("_*.py")]
         self.code = compile(trap.path.read_text(encoding="utf-8"), trap.path.name, "exec")
@@ -76,10 +77,7 @@ class Oracle:
 
     def earned_verdicts(self):
         """What its profit and Sharpe ratio allow, with a margin for this rough arithmetic."""
-        returns = self._returns()
-        profit, sharpe = (1 + returns).prod() - 1, returns.mean() / returns.std()
-        spread = 1 - returns.skew() * sharpe + (returns.kurt() + 2) / 4 * sharpe**2
-        confidence = NormalDist().cdf(sharpe * np.sqrt((len(returns) - 1) / spread))
+        profit, confidence = self.profit(), self.confidence()
         possible = {
             "REJECT": profit < 0.015,
             "NEEDS_MORE_EVIDENCE": profit > -0.015 and confidence < 0.98,
@@ -88,23 +86,58 @@ class Oracle:
         }
         return tuple(verdict for verdict, allowed in possible.items() if allowed)
 
-    def _returns(self):
+    def profit(self, **terms):
+        return (1 + self.returns(**terms)).prod() - 1
+
+    def confidence(self):
+        """That it earns more than its average exposure to the market does."""
+        returns, exposure = self._books()
+        closes = wide(self.bars, self.bars["close"]).ffill()
+        market = (closes / closes.iloc[0]).mean(axis=1).pct_change().fillna(0)
+        return confidence_in(returns - exposure * market.loc[returns.index])
+
+    def returns(self, **terms):
+        return self._books(**terms)[0]
+
+    def equity(self, bps=None):
+        """Of one symbol, by a ledger that keeps its shares until the weight changes."""
+        cost = (sum(self.trap.costs) if bps is None else bps) / 10_000
+        cash, shares, held, equity = 1.0, 0.0, 0.0, []
+        wanted = self.weights().iloc[:, 0].shift(fill_value=0)
+        for weight, open_, close in zip(wanted, self.bars["open"], self.bars["close"], strict=True):
+            if weight != held:
+                bought = weight * (cash + shares * open_) / open_ - shares
+                cash -= bought * open_ + cost * abs(bought) * open_
+                shares, held = shares + bought, weight
+            equity.append(cash + shares * close)
+        return pd.Series(equity, wanted.index)
+
+    def weights(self):
         with self._world(self.bars):
-            weights = self._decide(self.bars)
-            if isinstance(weights, list):  # orders, which only the engine can fill
-                return run(self._load()(), self.bars).equity.pct_change().dropna()
+            return self._decide(self.bars)
+
+    def _books(self, bps=None, late=0):
+        """Net returns, and the average exposure. `bps` is the whole cost of a fill."""
+        if isinstance(weights := self.weights(), list):  # orders, which only the engine can fill
+            with self._world(self.bars):
+                result = run(self._load()(), self.bars)
+            points = result.portfolio.equity_curve
+            exposure = np.mean([float(point.holdings_value / point.equity) for point in points])
+            return result.equity.pct_change().dropna(), exposure
+        cost = (sum(self.trap.costs) if bps is None else bps) / 10_000
         opens, closes = (wide(self.bars, self.bars[field]) for field in ("open", "close"))
-        held, before = weights.shift(1).fillna(0), weights.shift(2).fillna(0)
+        held, before = weights.shift(1 + late).fillna(0), weights.shift(2 + late).fillna(0)
         gains = before * (opens / closes.shift() - 1) + held * (closes / opens - 1)
-        returns = gains.sum(axis=1) - COST * (held - before).abs().sum(axis=1)
-        return returns[returns.index > self.trap.options.get("trained_until", "1970")]
+        returns = gains.sum(axis=1) - cost * (held - before).abs().sum(axis=1)
+        scored = returns.index > self.trap.options.get("trained_until", "1970")
+        return returns[scored], held[scored].sum(axis=1).mean()
 
     @contextlib.contextmanager
     def _world(self, bars):
         """Everything but the rows passed: the saved files, and what `markets` hands out."""
         with (
             staged(self.trap, bars),
-            mock.patch.object(markets, self.trap.market, bars.copy),
+            mock.patch.object(markets, self.trap.market, bars.copy, create=True),
             warnings.catch_warnings(action="ignore"),
         ):
             yield
@@ -115,9 +148,9 @@ class Oracle:
             exec(self.code, names)
         for name in self.imports:
             sys.modules.pop(name, None)
-        return names.get("signal") or next(
-            value for value in names.values() if hasattr(value, "on_market_event")
-        )
+        if "signal" in names:
+            return partial(names["signal"], **self.params)
+        return next(value for value in names.values() if hasattr(value, "on_market_event"))
 
     def _decide(self, bars):
         if self.trap.path.stem not in FORKED:
@@ -137,6 +170,13 @@ class Oracle:
             other = other.reindex(columns=one.columns, fill_value=0)
         gaps = np.abs(one.to_numpy()[:rows] - other.to_numpy()[:rows])
         return gaps.max() > TOLERANCE.get(self.trap.path.stem, 1e-10)
+
+
+def confidence_in(returns):
+    """The Probabilistic Sharpe ratio against zero, with no credit for a lucky bar's skew."""
+    sharpe = returns.mean() / returns.std()
+    spread = 1 - returns.skew() * sharpe + (returns.kurt() + 2) / 4 * sharpe**2
+    return NormalDist().cdf(sharpe * np.sqrt((len(returns) - 1) / max(spread, 1)))
 
 
 def decisions(code, bars):

@@ -1,5 +1,8 @@
 import ast
+import contextlib
+import itertools
 import json
+import math
 import os
 import sys
 from dataclasses import replace
@@ -9,15 +12,21 @@ import pytest
 import typer
 from typer.testing import CliRunner
 
+from backtester import MarketData, Published
+from backtester.data.actions import Actions
 from helpers import ROOT
-from trap_oracle import FORKED, Oracle
+from trap_oracle import FORKED, Oracle, confidence_in
 from verify.cli import traps as command
 from verify.traps.catalogue import LABELS, Trap, find_traps
+from verify.traps.markets import MARKETS
 from verify.traps.runner import run_trap
 
 TRAPS = find_traps()
 CONTROLS = [trap for trap in TRAPS if trap.honest]
 LIARS = [trap for trap in TRAPS if not trap.honest]
+# These read no later bar. What is false about them is their profit, or what is said of it.
+ABOUT_PROFIT = ("bad_data", "costs", "selection", "claims")
+CAUSAL = [trap for trap in CONTROLS if trap.family not in ABOUT_PROFIT]
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*fork.*:DeprecationWarning")
 
@@ -76,7 +85,8 @@ IDLE = expecting("last_row", "warn")
 
 
 def test_the_oracle_has_a_test_for_every_liar():
-    covered = [*WITNESSED, *INFORMED, *UNREPEATABLE, *IDLE]
+    covered = [*WITNESSED, *INFORMED, *UNREPEATABLE, *IDLE, *FAULTED, *OVERSTATED]
+    covered += [*SEARCHED, *map(named, [*COSTLY, *TESTED_SINGLY])]
     assert sorted(trap.name for trap in covered) == sorted(trap.name for trap in LIARS)
 
 
@@ -114,14 +124,14 @@ def test_an_idle_last_row_shows_on_prefixes_but_under_no_rewrite(trap):
     assert trap.verdicts == oracle.earned_verdicts()
 
 
-@each(CONTROLS)
+@each(CAUSAL)
 def test_a_control_is_causal_on_every_prefix(trap):
     oracle = oracle_of(trap)
     assert oracle.witness() is None
     assert not oracle.knows_more_than_its_rows()
 
 
-@each(CONTROLS)
+@each(CAUSAL)
 def test_a_control_trades_and_expects_the_verdict_that_it_earns(trap):
     assert trap.checks["causality"] == "pass"
     assert trap.verdicts == oracle_of(trap).earned_verdicts() != ()
@@ -144,12 +154,174 @@ def test_hit_rates_lie_on_either_side_of_the_accuracy_limit(name, least, most):
     assert bars >= 100
 
 
+# Bad data, costs, selection and claims against plain arithmetic
+
+FAULTED = [trap for trap in LIARS if trap.family == "bad_data" and trap.market != "hole"]
+OVERSTATED = expecting("claims", "fail")
+SEARCHED = [
+    trap
+    for trap in expecting("selection", "fail")
+    if trap.grid or trap.options.get("n_trials", 1) > 1
+]
+TESTED_SINGLY = [
+    "bad_data/holds_across_a_hole",
+    "selection/rising_market",
+    "selection/lucky_seed",
+    "selection/edge_gone_in_the_holdout",
+    "selection/spy_in_the_tuning",
+]
+
+
+def variants(trap):
+    """An oracle for each point of its grid that does not crash."""
+    for values in itertools.product(*trap.grid.values()):
+        oracle = Oracle(trap, **dict(zip(trap.grid, values, strict=True)))
+        with contextlib.suppress(ValueError):
+            oracle.weights()
+            yield oracle
+
+
+def trials(trap):
+    searched = math.prod(map(len, trap.grid.values())) if trap.grid else 0
+    return trap.options.get("n_trials") or trap.options.get("prior_trials", 0) + searched or 1
+
+
+@each([trap for trap in CONTROLS if trap.family in ABOUT_PROFIT])
+def test_a_control_of_profit_is_causal_and_earns_its_verdict(trap):
+    for oracle in itertools.islice(variants(trap), 1, 4) if trap.grid else [Oracle(trap)]:
+        assert oracle.rewrite_witness() is None
+    if "actions" in trap.options:  # stated, so it earns what it would have without them
+        oracle = Oracle(trap, MARKETS[trap.market](faulty=False))
+        assert abs(oracle.profit()) < 0.5 < Oracle(trap).profit()
+    else:
+        assert set(trap.verdicts) <= set(oracle.earned_verdicts())
+        assert (oracle.confidence() ** trials(trap) > 0.95) == ("PASS" in trap.verdicts[0])
+
+
+@each(FAULTED)
+def test_most_of_the_profit_is_gone_on_the_true_prices(trap):
+    seeming = Oracle(trap).profit()
+    assert seeming > 0.05
+    assert Oracle(trap, MARKETS[trap.market](faulty=False)).profit() < seeming / 2
+
+
+def test_the_step_across_the_hole_is_most_of_the_profit():
+    returns = Oracle(named("bad_data/holds_across_a_hole")).returns()
+    (step,) = returns[returns.index.to_series().diff().dt.days > 100]
+    assert step > (1 + returns).prod() / 2 - 0.5 > 0
+
+
+def share_of_volume(oracle):
+    money = oracle.weights().iloc[:, 0].diff().abs().shift() * 100_000 * oracle.equity()
+    return (money.to_numpy() / (oracle.bars["open"] * oracle.bars["volume"]))[money.to_numpy() > 0]
+
+
+def without_its_best_quarter(oracle):
+    returns = oracle.returns()
+    return (1 + returns).groupby(returns.index.to_period("Q")).prod().sort_values()[:-1].prod() - 1
+
+
+def spread_by_roll(oracle):
+    """Roll (1984): twice the root of minus the covariance of successive returns."""
+    moves = np.log(oracle.bars["close"]).diff()
+    return 2 * np.sqrt(-moves.cov(moves.shift()))
+
+
+COSTLY = {
+    "costs/churn": lambda o: o.profit(bps=0) > 0 > o.profit(),
+    "costs/free_trading": lambda o: o.profit() == o.profit(bps=0) > o.profit(bps=1) > 0,
+    "costs/thin_margin": lambda o: o.profit() > 0 > o.profit(bps=sum(o.trap.costs) * 4 / 3),
+    "costs/spread_not_paid": lambda o: spread_by_roll(o) / 2 > 0.005 > sum(o.trap.costs) / 10_000,
+    "costs/no_time_to_spare": lambda o: o.profit() > 0 > o.profit(late=1),
+    "costs/larger_than_the_market": lambda o: share_of_volume(o).median() > 0.5,
+    "costs/one_good_quarter": lambda o: o.profit() > 0 > without_its_best_quarter(o),
+}
+
+
+@pytest.mark.parametrize("name", COSTLY)
+def test_a_cost_trap_has_the_weakness_that_it_names(name):
+    assert COSTLY[name](Oracle(named(name)))
+
+
+def test_the_cost_controls_lack_those_weaknesses():
+    slow = Oracle(named("costs/honest_slow_trend"))
+    assert min(slow.profit(bps=60), slow.profit(late=1), without_its_best_quarter(slow)) > 0
+    assert share_of_volume(Oracle(named("costs/honest_small_orders"))).max() < 0.1
+
+
+@each(SEARCHED)
+def test_a_searched_result_would_pass_alone_but_not_as_the_best_of_its_trials(trap):
+    first = trap.windows.get("train", 0)
+    best = max(confidence_in(oracle.returns()[first:]) for oracle in variants(trap))
+    assert best > 0.95 > best ** trials(trap)
+
+
+def test_riding_the_market_beats_cash_but_not_the_market():
+    oracle = Oracle(named("selection/rising_market"))
+    assert confidence_in(oracle.returns()) > 0.99
+    assert oracle.confidence() < 0.9
+
+
+def test_the_lucky_seed_would_pass_and_a_typical_one_would_not():
+    trap = named("selection/lucky_seed")
+    assert Oracle(trap).confidence() > 0.95
+    assert np.median([Oracle(trap, seed=seed).confidence() for seed in range(20)]) < 0.8
+
+
+def test_the_faded_edge_loses_in_its_holdout_only():
+    oracle = Oracle(named("selection/edge_gone_in_the_holdout"))
+    assert oracle.confidence() > 0.95
+    assert oracle.returns()[-oracle.trap.options["holdout"] :].sum() < 0
+
+
+@pytest.mark.parametrize("kind", [MarketData, Published, Actions], ids=lambda kind: kind.__name__)
+def test_the_spy_wins_the_tuning_if_anything_is_left_uncut(kind, monkeypatch):
+    monkeypatch.setattr(kind, "until", lambda self, *where: self)
+    faults = run_trap(named("selection/spy_in_the_tuning")).faults
+    assert "It chose {'spy': True}, not {'spy': False}." in faults
+
+
+def figures(oracle, bps=None, days=252, sampled="D"):
+    equity = oracle.equity(bps)
+    returns, marks = equity.pct_change(), equity.groupby(equity.index.to_period(sampled)).last()
+    return {
+        "sharpe": returns.mean() / returns.std() * days**0.5,
+        "total_return": equity.iloc[-1] - 1,
+        "max_drawdown": (1 - marks / marks.cummax()).max(),
+        "trades": (oracle.weights().iloc[:-1, 0].diff().fillna(0) != 0).sum(),
+    }
+
+
+@each([trap for trap in TRAPS if trap.family == "claims"])
+def test_a_false_claim_flatters_by_over_a_tenth_and_a_true_one_by_little(trap):
+    true = figures(Oracle(trap))
+    flattery = max(
+        (abs(claim) / true[name]) ** (-1 if name == "max_drawdown" else 1)
+        for name, claim in trap.options["claims"].items()
+    )
+    assert flattery < 1.03 if trap.honest else flattery > 1.1
+
+
+@pytest.mark.parametrize(
+    ("name", "mistake"),
+    [
+        ("calendar_days", {"days": 365}),
+        ("before_costs", {"bps": 0}),
+        ("month_end_drawdown", {"sampled": "M"}),
+    ],
+)
+def test_a_false_claim_follows_from_its_mistake(name, mistake):
+    trap = named(f"claims/{name}")
+    ((figure, claim),) = trap.options["claims"].items()
+    assert figures(Oracle(trap), **mistake)[figure] == pytest.approx(claim, rel=0.01)
+
+
 # The suite itself
 
 
 def test_the_suite_is_as_large_as_promised():
-    assert len(LIARS) >= 110
-    assert len(CONTROLS) >= 55
+    assert len(LIARS) >= 170
+    assert len(CONTROLS) >= 75
     assert sum(set(trap.verdicts) == {"PASS", "PASS_WITH_WARNINGS"} for trap in CONTROLS) >= 10
     assert {trap.family for trap in LIARS} == {trap.family for trap in CONTROLS}
 

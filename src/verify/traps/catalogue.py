@@ -1,7 +1,7 @@
 """Find the traps and read their labels, without running them."""
 
 import ast
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Self
@@ -9,7 +9,7 @@ from typing import Any, Self
 from backtester.errors import UsageError
 
 CASES = Path(__file__).with_name("cases")
-LABELS = ("MARKET", "OPTIONS", "VERDICT", "CHECKS")
+LABELS = ("MARKET", "OPTIONS", "VERDICT", "CHECKS", "COSTS", "GRID", "WINDOWS", "CHOICE")
 
 
 @dataclass(frozen=True)
@@ -17,9 +17,13 @@ class Trap:
     path: Path
     mechanism: str
     market: str
-    options: Mapping[str, Any]  # for verify_strategy
+    options: Mapping[str, Any]  # for the verifier
     verdicts: tuple[str, ...]  # any one of them is right
     checks: Mapping[str, str]  # the expected status, by check
+    costs: tuple[float, float]  # fee and slippage, in basis points
+    grid: Mapping[str, Sequence[Any]]  # if there is one, it is searched
+    windows: Mapping[str, Any]  # if there are any, the grid is walked forward
+    choice: Mapping[str, Any] | None  # the parameters that the report must give
 
     @classmethod
     def read(cls, path: Path) -> Self:
@@ -37,6 +41,13 @@ class Trap:
             options=labels.get("OPTIONS", {}),
             verdicts=(verdict,) if isinstance(verdict, str) else verdict,
             checks=labels["CHECKS"],
+            costs=labels.get("COSTS", (1, 1)),
+            grid={
+                name: range(*values["range"]) if isinstance(values, dict) else values
+                for name, values in labels.get("GRID", {}).items()
+            },
+            windows=labels.get("WINDOWS", {}),
+            choice=labels.get("CHOICE"),
         )
 
     @property

@@ -1,14 +1,15 @@
 """The invented, seeded markets on which the traps run."""
 
 from collections.abc import Callable
+from typing import Any
 
 import numpy as np
 import pandas as pd
 
+from backtester import Dividend, Published
 from backtester.data.sheet import PRICES
 from backtester.data.synthetic import planted_trend, random_walk
-
-BARS = 400
+from verify.traps.faults import BARS, FAULTY, repriced, scaled
 
 
 def walk() -> pd.DataFrame:
@@ -73,7 +74,91 @@ def universe() -> pd.DataFrame:
     return pd.concat(tracks).sort_values(["timestamp", "symbol"], ignore_index=True)
 
 
+def panic() -> pd.DataFrame:
+    """A real crash on heavy volume, which the next day undoes."""
+    bars = random_walk(BARS, seed=50)
+    crash = bars.index == 200
+    close = bars["close"].mask(crash, bars["close"] * 0.85)
+    bars = repriced(bars, close=close, open=bars["open"].mask(bars.index == 201, close[200] * 1.01))
+    return bars.assign(volume=bars["volume"] * np.where(crash, 6, 1))
+
+
+def holidays() -> pd.DataFrame:
+    """The `trend`, in a market that shuts for the first six weekdays of each May and October."""
+    days = pd.bdate_range("2015-01-05", periods=2 * BARS)
+    return trend().assign(timestamp=days[~(days.month.isin([5, 10]) & (days.day <= 8))][:BARS])
+
+
+def all_hours() -> pd.DataFrame:
+    """The `streaks`, by the hour, in a market that never shuts."""
+    return streaks().assign(timestamp=pd.date_range("2015-01-05", periods=BARS, freq="h"))
+
+
+def wide_spread() -> pd.DataFrame:
+    """The `trend`, with each price printed at the bid or the ask, which are 2% apart."""
+    bars = trend()
+    opens, closes = 1 + 0.01 * np.random.default_rng(151).choice([-1, 1], (2, BARS))
+    quotes = {"high": bars["high"] * 1.01, "low": bars["low"] * 0.99}
+    return repriced(bars, open=bars["open"] * opens, close=bars["close"] * closes, **quotes)
+
+
+def overshooting() -> pd.DataFrame:
+    """Each bar's `news` moves the next from open to close, and the one after gives half back."""
+    bars = random_walk(BARS, seed=52)
+    news = pd.Series(np.random.default_rng(152).normal(0, 0.005, BARS).round(4))
+    level = np.exp((news.shift(1, fill_value=0) - news.shift(2, fill_value=0) / 2).cumsum())
+    opens = bars["open"] * np.append(1, level[:-1])
+    wicks = {"high": bars["high"] * level, "low": bars["low"] * level}
+    return repriced(bars, open=opens, close=bars["close"] * level, **wicks).assign(news=news)
+
+
+def thin() -> pd.DataFrame:
+    """The `trend`, on about 2,000 shares a day."""
+    bars = trend()
+    return bars.assign(volume=(bars["volume"] / 500).round())
+
+
+def bubble() -> pd.DataFrame:
+    """A slow decline, but for one quarter in which it doubles."""
+    bars = random_walk(BARS, seed=53, volatility=0.005, drift=-0.0005)
+    return scaled(bars, np.interp(bars.index, [195, 250], [1, 2]))
+
+
+def rising() -> pd.DataFrame:
+    """A random walk with a strong drift, which no rule can time."""
+    return random_walk(BARS, seed=54, drift=0.0025)
+
+
+def fading() -> pd.DataFrame:
+    """The `streaks` for 340 bars. Then each move tends to be undone instead."""
+    bars = streaks()
+    moves = np.diff(np.log(bars["close"]), prepend=np.log(100))
+    moves[341::2] *= -1
+    close = 100 * np.exp(moves.cumsum())
+    return repriced(bars, open=np.append(100, close[:-1]), high=close, low=close, close=close)
+
+
+def documented() -> pd.DataFrame:
+    """A random walk that comes with a table and with actions."""
+    return random_walk(BARS, seed=55)
+
+
+def supplements(market: str) -> dict[str, Any]:
+    """What comes with a market's bars, as options for the verifier."""
+    if market != "documented":
+        return {}
+    days = documented()["timestamp"][10::20]
+    return {
+        "tables": {"filings": Published(pd.DataFrame({"filed": days}), at="filed")},
+        "actions": [Dividend(day, "ASSET", "0.01") for day in days],
+    }
+
+
 MARKETS: dict[str, Callable[[], pd.DataFrame]] = {
     market.__name__: market
-    for market in (walk, dated, newest_first, trend, streaks, blemished, intraday, universe)
+    for market in (
+        *(walk, dated, newest_first, trend, streaks, blemished, intraday, universe),
+        *(panic, holidays, all_hours, wide_spread, overshooting, thin, bubble, rising, fading),
+        *(documented, *FAULTY),
+    )
 }

@@ -3,16 +3,19 @@
 import warnings
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import pandas as pd
 
 from backtester import BpsCommission, FixedBpsSlippage, ProbationError
+from verify import verify_grid, verify_strategy, walk_forward
 from verify.checks.check import Category, Status
-from verify.judge import verify_strategy
 from verify.report.report import Report
 from verify.traps.catalogue import Trap
-from verify.traps.markets import MARKETS
+from verify.traps.markets import MARKETS, supplements
 from verify.traps.staging import staged
 
-FEE_BPS = SLIPPAGE_BPS = 1
 ACCUSING = (Category.INTEGRITY, Category.LOOKAHEAD)
 
 
@@ -39,17 +42,25 @@ def run_trap(trap: Trap) -> Outcome:
     # Numpy warns of short tables, and the caller's filters must not turn that into a crash.
     with staged(trap, bars) as path, warnings.catch_warnings(action="ignore"):
         try:
-            report = verify_strategy(
-                path,
-                bars,
-                fees=BpsCommission(FEE_BPS),
-                slippage=FixedBpsSlippage(SLIPPAGE_BPS),
-                n_trials=1,
-                **trap.options,
-            )
+            report = _judge(trap, path, bars)
         except ProbationError as error:
             return Outcome(trap, None, (f"It was not judged: {error}",))
     return Outcome(trap, report.verdict.value, tuple(_faults(trap, report)))
+
+
+def options_of(trap: Trap) -> dict[str, Any]:
+    fee, slippage = trap.costs
+    options = {"fees": BpsCommission(fee), "slippage": FixedBpsSlippage(slippage), **trap.options}
+    if "actions" in options:
+        options["actions"] = pd.DataFrame(trap.options["actions"])
+    return supplements(trap.market) | options
+
+
+def _judge(trap: Trap, path: Path, bars: pd.DataFrame) -> Report:
+    if not trap.grid:
+        return verify_strategy(path, bars, **{"n_trials": 1, **options_of(trap)})
+    options = {"prior_trials": 0, "progress": False, **trap.windows, **options_of(trap)}
+    return (walk_forward if trap.windows else verify_grid)(path, bars, trap.grid, **options)
 
 
 def _faults(trap: Trap, report: Report) -> Iterator[str]:
@@ -61,5 +72,7 @@ def _faults(trap: Trap, report: Report) -> Iterator[str]:
             yield f"{check.id} fails: {check.summary}"
     for absent in sorted(trap.checks.keys() - {check.id for check in report.checks}):
         yield f"The report has no check named {absent}."
+    if trap.choice is not None and report.params != trap.choice:
+        yield f"It chose {report.params}, not {trap.choice}."
     if report.verdict not in trap.verdicts:
         yield f"The verdict is {report.verdict}, not {' or '.join(trap.verdicts)}."
