@@ -5,6 +5,8 @@ import multiprocessing
 import os
 import pickle
 import signal
+import subprocess
+import sys
 import tempfile
 import threading
 from concurrent.futures import Executor, Future, ProcessPoolExecutor, ThreadPoolExecutor
@@ -171,6 +173,27 @@ def test_processes_load_the_work_once_and_none_outlives_an_abandoned_sweep(work)
     assert len(set(loaded)) == len(loaded) <= 2
     assert os.getpid() not in loaded
     assert not any(map(psutil.pid_exists, loaded))
+
+
+KILLED_KERNEL = """
+import os, signal
+from verify.selection.executors import Pool
+
+with Pool(abs, jobs=2) as pool:
+    print(*pool.map([-1, -2]), flush=True)
+    os.kill(os.getpid(), signal.SIGKILL)
+"""
+
+
+def test_a_killed_kernel_leaves_no_worker_and_no_copy_of_the_bars(tmp_path):
+    # The output ends only when every process that inherited it has.
+    done = subprocess.run(
+        [sys.executable, "-c", KILLED_KERNEL],
+        env={**os.environ, "TMPDIR": str(tmp_path)},
+        capture_output=True,
+        timeout=60,
+    )
+    assert (done.stdout, list(tmp_path.iterdir())) == (b"1 2\n", [])
 
 
 def test_only_the_task_that_always_kills_its_worker_is_lost(work):

@@ -106,7 +106,8 @@ class LokyCrew(Crew):
     def __init__(self, jobs: int, payload: bytes) -> None:
         from loky import ProcessPoolExecutor
 
-        super().__init__(ProcessPoolExecutor(jobs), payload)
+        processes = ProcessPoolExecutor(jobs, initializer=worker.end_with, initargs=(os.getpid(),))
+        super().__init__(processes, payload)
 
     def abandon(self, futures: list[Pending]) -> None:
         """A running task cannot be withdrawn, so the workers go."""

@@ -64,6 +64,22 @@ def retire(token: str, linger: float = 0) -> str:
     return whoami()
 
 
+def end_with(parent: int) -> None:
+    """A notebook's kernel that is killed or restarted cannot end its workers, or tidy up."""
+
+    def watch() -> None:
+        while os.getppid() == parent:
+            time.sleep(0.2)
+        for file in list(_files.values()):
+            with contextlib.suppress(OSError):
+                file.unlink()
+                file.parent.rmdir()
+        os._exit(1)
+
+    if os.name == "posix":  # elsewhere an orphan keeps its parent's id
+        threading.Thread(target=watch, daemon=True).start()
+
+
 def close(work: object) -> None:
     if callable(method := getattr(work, "close", None)):
         method()

@@ -41,7 +41,7 @@ class Pool(Generic[T, R]):
     def __init__(
         self, work: Callable[[T], R], jobs: int = 1, executor: object | None = None
     ) -> None:
-        self._jobs = (os.cpu_count() or 1) if jobs == -1 else to_count(jobs, "jobs", least=1)
+        self._jobs = to_count(jobs, "jobs", least=1)
         self._executor = None if executor is None else as_executor(executor)
         if executor is not None and jobs != 1:
             raise UsageError("Pass jobs= or executor=, not both: an executor has its own workers.")
