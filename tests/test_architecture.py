@@ -28,6 +28,7 @@ def imported_by(path):
         ("backtester/risk", ("backtester.data", "backtester.execution", "backtester.portfolio")),
         ("verify/causality", ("verify.checks", "verify.report", "verify.cli")),
         ("verify/statistics", ("verify.checks", "verify.subjects", "verify.causality")),
+        ("verify/quality", ("verify.checks", "verify.subjects", "verify.causality")),
         ("verify/checks", ("verify.report", "verify.cli")),
     ],
 )

@@ -126,6 +126,8 @@ def prior_of(prior_trials: int | None) -> int | None:
 
 def _known(options: Mapping[str, Any], kind: type) -> dict[str, Any]:
     if unknown := options.keys() - kind.__annotations__.keys():
+        if "n_trials" in unknown:
+            raise UsageError("A search counts its own trials. Give earlier ones as prior_trials=.")
         known = ", ".join(kind.__annotations__)
         raise UsageTypeError(f"Unknown option {min(unknown)!r}. The options are {known}.")
     return dict(options)

@@ -5,7 +5,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from backtester import OrderError, Result
+from backtester import OrderError
 from verify.case import Case
 from verify.causality.explain import explain
 from verify.causality.prober import probe
@@ -25,14 +25,6 @@ def gather(subject: StrategySubject, case: Case, probes: bool = True) -> Evidenc
         evidence = _observe(runner, subject, case, probes)
     accesses, isolated = tuple(runner.accesses), runner.process_per_call
     return replace(evidence, accesses=accesses, process_per_call=isolated)
-
-
-def run_strategy(subject: StrategySubject, case: Case) -> Result | Crash:
-    """One run, without a verdict."""
-    evidence = gather(subject, case, probes=False)
-    outcome = evidence.result or evidence.crash
-    assert outcome is not None
-    return outcome
 
 
 def _observe(runner: Runner, subject: StrategySubject, case: Case, probes: bool) -> Evidence:

@@ -19,6 +19,7 @@ from verify.gathering import gather
 from verify.report.report import Report
 from verify.selection.journal import _key_of as key_of_run
 from verify.selection.windows import Holdout
+from verify.subjects.crash import Crash
 from verify.subjects.loading import MemorySource, Source, source_of
 
 
@@ -68,6 +69,16 @@ def verify_run(
     source = MemorySource(inputs.strategy, inputs.name, None, {})
     evidence = _counted(source, inputs.params, _rerun(result, source, case), case)
     return conclude(source, inputs.params, evidence, case)
+
+
+def run_strategy(source: Source, case: Case) -> Result | Crash:
+    """One run, without a verdict. It is a trial all the same."""
+    evidence = _counted(
+        source, source.params, gather(case.subject(source), case, probes=False), case
+    )
+    outcome = evidence.result or evidence.crash
+    assert outcome is not None
+    return outcome
 
 
 def _rerun(result: Result, source: Source, case: Case) -> Evidence:

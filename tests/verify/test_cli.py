@@ -6,6 +6,7 @@ import pytest
 from arch.data import nasdaq
 from typer.testing import CliRunner
 
+from backtester.data.synthetic import planted_trend
 from helpers import ROOT, TWO_SYMBOLS
 from verify.cli import app
 
@@ -152,3 +153,51 @@ def test_a_misspelt_limit_is_refused(on_file, tmp_path):
     (tmp_path / "l.toml").write_text("max_drawdwn = 0.2")
     outcome = on_file(FLAT, *COSTS, "--limits", tmp_path / "l.toml")
     assert (outcome.exit_code, "max_drawdwn" in outcome.stderr) == (2, True)
+
+
+SMALL = ["--timeout", "0", "--max-calls", "10", "--json"]
+
+
+@pytest.fixture
+def trending(tmp_path):
+    planted_trend(600, seed=1, edge=0.003).to_csv(tmp_path / "prices.csv", index=False)
+    return ["--data", tmp_path / "prices.csv", *COSTS]
+
+
+def test_a_search_a_holdout_claims_and_a_journal_need_only_flags(trending, tmp_path):
+    journal = ["--journal", tmp_path / "trials.db"]
+    probation("run", CROSS, *trending, "--param", "fast=7", "--timeout", "0", *journal)
+    search = ["--grid", "fast=2,5", "--grid", "slow=[20, 30]", "--holdout", "0.25"]
+    outcome = probation(
+        "verify", CROSS, *trending, *search, "--claim", "sharpe=9", *journal, *SMALL
+    )
+    inputs = json.loads(outcome.stdout)["inputs"]
+    assert inputs["trials"] == {"count": 5, "basis": "journalled", "looks": 2}
+    assert (inputs["holdout"], statuses(outcome)["claims"]) == (450, "fail")
+
+
+def test_a_walk_forward_runs_in_timed_workers(trending):
+    search = ["--grid", '{"fast": [2, 5], "slow": [20]}', "--walk-forward", "1y,300", "--gap", "5"]
+    outcome = probation("verify", CROSS, *trending, *search, "--prior-trials", "0", *SMALL[2:])
+    folds = json.loads(outcome.stdout)["inputs"]["search"]["folds"]
+    # 2015-01-05 to 2016-01-04 has 261 weekdays.
+    assert (outcome.exit_code, folds[0]) == (0, [[0, 261], [266, 566]])
+
+
+@pytest.mark.parametrize(
+    ("flags", "message"),
+    [
+        (["--grid", "fast=2,5", "--n-trials", "3"], "--prior-trials"),
+        (["--prior-trials", "3"], "--n-trials"),
+        (["--walk-forward", "1y"], "TRAIN,TEST"),
+        (["--gap", "5"], "--walk-forward"),
+        (["--grid", "{fast"], "not valid JSON"),
+        (["--grid", "fast="], "no value"),
+        (["--claim", "sharp=2"], "sharpe"),
+    ],
+    ids=str,
+)
+def test_search_flags_that_make_no_sense_are_refused(trending, flags, message):
+    outcome = probation("verify", CROSS, *trending, *flags, *SMALL)
+    assert outcome.exit_code == 2
+    assert message in json.loads(outcome.stdout)["error"]

@@ -63,7 +63,8 @@ def test_the_verdict_follows_from_the_checks(outcomes, verdict):
 @pytest.mark.parametrize("strategy", [trend, Trend, Trend(), Signal(trend, {"lookback": 20})])
 def test_an_honest_edge_passes(strategy):
     report = judge(strategy, TRENDING)
-    assert report.verdict is Verdict.PASS
+    assert report.verdict.passed
+    assert [check.id for check in report.checks if check.status == "warn"] == ["trade_count"]
     required = {check.id for check in report.checks if check.required}
     assert required == {"determinism", "causality", "net_profit", "selection"}
 
@@ -74,7 +75,7 @@ def test_an_undeclared_trial_count_warns():
     assert report.check("trial_count").status == "warn"
 
 
-def test_selection_is_the_probabilistic_sharpe_to_the_power_of_the_trials():
+def test_enough_trials_explain_an_edge_away():
     data = planted_trend(600, seed=3, edge=0.002)
     report = judge(trend, data, n_trials=10**6)
     returns = report.result.equity.pct_change().dropna()
@@ -84,9 +85,8 @@ def test_selection_is_the_probabilistic_sharpe_to_the_power_of_the_trials():
         stats.kurtosis(returns),
     )
     error = math.sqrt((1 - skew * ratio + (kurtosis + 2) / 4 * ratio**2) / 598)
-    evidence = report.check("selection").evidence
+    evidence = report.check("probabilistic_sharpe").evidence
     assert evidence["probabilistic_sharpe"] == pytest.approx(stats.norm.cdf(ratio / error))
-    assert evidence["confidence"] == pytest.approx(stats.norm.cdf(ratio / error) ** 10**6)
     assert report.verdict is Verdict.NEEDS_MORE_EVIDENCE
     assert "no look-ahead was found, but it shows no edge" in report.headline
 
@@ -261,7 +261,7 @@ def test_verify_run_judges_the_state_before_the_first_bar_and_reports_no_run_of_
     stop = on_run(reported.append)
     report = verify_run(result, n_trials=3)
     stop()
-    assert (report.verdict, report.result, reported) == (Verdict.PASS, result, [])
+    assert (report.verdict.passed, report.result, reported) == (True, result, [])
 
 
 def test_runs_that_a_strategy_starts_while_being_verified_are_not_reported():

@@ -37,6 +37,7 @@ Timezone = Annotated[str | None, Option(help="The market's zone, such as Asia/To
 Params = Annotated[
     list[str] | None, Option(help="A parameter; repeat for more.", metavar="NAME=VALUE")
 ]
+JournalFile = Annotated[Path | None, Option(help="Record and count trials in this SQLite file.")]
 Json = Annotated[bool, Option("--json", help="Print JSON alone on stdout.")]
 
 
@@ -180,18 +181,23 @@ def _role_and_header(text: str) -> tuple[str, str]:
     return role, header
 
 
-def parsed_params(texts: list[str] | None) -> dict[str, Any]:
-    return dict(map(_name_and_value, texts or ()))
+def parsed_params(texts: list[str] | None, flag: str = "--param") -> dict[str, Any]:
+    return {name: literal(value) for name, value in (assignment(t, flag) for t in texts or ())}
 
 
-def _name_and_value(text: str) -> tuple[str, Any]:
+def assignment(text: str, flag: str) -> tuple[str, str]:
     name, equals, value = (part.strip() for part in text.partition("="))
     if not equals or not name.isidentifier():
-        raise UsageError(f"--param takes NAME=VALUE, such as fast=10, not {text!r}.")
+        raise UsageError(f"{flag} takes NAME=VALUE, not {text!r}.")
+    return name, value
+
+
+def literal(text: str) -> Any:
+    """As Python would read it, or else as text."""
     try:
-        return name, ast.literal_eval({"true": "True", "false": "False"}.get(value, value))
+        return ast.literal_eval({"true": "True", "false": "False"}.get(text, text))
     except (ValueError, SyntaxError, TypeError, RecursionError, MemoryError):
-        return name, value
+        return text
 
 
 def with_flags(command: Callable[..., None]) -> Callable[..., None]:

@@ -6,18 +6,26 @@ from verify.case import Case
 from verify.causality.options import Probing
 from verify.certificates.documents import fields_of, plain
 from verify.cli.console import FINDING, show, show_json, stop, working
-from verify.cli.options import Backtest, Isolation, Json, Prices, with_flags
-from verify.gathering import run_strategy
+from verify.cli.options import Backtest, Isolation, JournalFile, Json, Prices, with_flags
+from verify.judge import run_strategy
 from verify.report.terminal import result_view, text
+from verify.selection.journal import journal_for
+from verify.selection.trials import Tally
 from verify.subjects.crash import Crash
 from verify.subjects.loading import source_of
 
 
 @with_flags
-def run(backtest: Backtest, prices: Prices, isolation: Isolation, as_json: Json = False) -> None:
+def run(
+    backtest: Backtest,
+    prices: Prices,
+    isolation: Isolation,
+    journal: JournalFile = None,
+    as_json: Json = False,
+) -> None:
     """Backtest a strategy beside buy-and-hold, without judging it."""
     with working(as_json):
-        result = _run(backtest, prices, isolation)
+        result = _run(backtest, prices, isolation, Tally(journal=journal_for(journal)))
     if isinstance(result, Crash):
         raise stop(f"The run stops with {result}", FINDING, as_json)
     if as_json:
@@ -34,9 +42,9 @@ def run(backtest: Backtest, prices: Prices, isolation: Isolation, as_json: Json 
         show(text(f"{backtest.strategy} on {bars}", "bold"), result_view(result))
 
 
-def _run(backtest: Backtest, prices: Prices, isolation: Isolation) -> Result | Crash:
+def _run(backtest: Backtest, prices: Prices, isolation: Isolation, tally: Tally) -> Result | Crash:
     settings = Settings.checked(**backtest.costs(), options=backtest.options())
     data = settings.cut(prices.market_data())
-    source = source_of(backtest.strategy, backtest.params())
-    case = Case(data, settings, Probing.checked(isolation.options()), rebalance=backtest.schedule())
-    return run_strategy(case.subject(source), case)
+    probing = Probing.checked(isolation.options())
+    case = Case(data, settings, probing, tally, rebalance=backtest.schedule())
+    return run_strategy(source_of(backtest.strategy, backtest.params()), case)

@@ -6,8 +6,8 @@ from typing import Annotated
 from typer import Exit, Option
 
 from verify.cli.console import FINDING, show, show_json, working
-from verify.cli.options import Backtest, Json, Prices, Probes, with_flags
-from verify.judge import verify_strategy
+from verify.cli.options import Backtest, Json, Prices, Probes, parsed_params, with_flags
+from verify.cli.search import Selection
 from verify.report.terminal import report_view
 
 
@@ -16,7 +16,11 @@ def verify(
     backtest: Backtest,
     prices: Prices,
     probes: Probes,
-    n_trials: Annotated[int | None, Option(help="Variants tried, this one included.")] = None,
+    selection: Selection,
+    claim: Annotated[
+        list[str] | None,
+        Option(help="A figure to hold it to, such as sharpe=1.4.", metavar="NAME=VALUE"),
+    ] = None,
     price_leak: Annotated[
         bool, Option("--price-leak", help="Replay a leak point in time, to show its worth.")
     ] = False,
@@ -25,12 +29,12 @@ def verify(
 ) -> None:
     """Judge a strategy. Exit 0 if it passes, 1 if not, 2 if it could not be judged."""
     with working(as_json):
-        report = verify_strategy(
+        report = selection.verifier()(
             backtest.strategy,
             prices.market_data(),
             params=backtest.params(),
             rebalance=backtest.schedule(),
-            n_trials=n_trials,
+            claims=parsed_params(claim, "--claim"),
             price_leak=price_leak,
             **probes.options(),
             **backtest.costs(),
