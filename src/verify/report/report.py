@@ -2,13 +2,18 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Any
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
 
 import pandas as pd
 
 from backtester import Result
 from verify.certificates.certificate import Certificate
+from verify.certificates.documents import write_atomically
 from verify.checks.check import Check, Status, Verdict, verdict_of
+
+if TYPE_CHECKING:
+    from verify.case import Case
 
 # What the verdict means, by the check that decided it.
 REASONS = {
@@ -45,6 +50,7 @@ class Report:
     certificate: Certificate
     reproducer: tuple[pd.DataFrame, pd.DataFrame] | None = None
     search: pd.DataFrame | None = None
+    case: "Case | None" = None
 
     @property
     def verdict(self) -> Verdict:
@@ -72,6 +78,21 @@ class Report:
     def to_dict(self) -> dict[str, Any]:
         """As `probation verify --json` prints it."""
         return {"headline": self.headline, **self.certificate.to_dict()}
+
+    def save(self, folder: str | Path) -> None:
+        """Keep the certificate, the bars and the page in a folder, for `probation recheck`."""
+        from verify.report.saving import save
+
+        save(self, folder)
+
+    def to_html(self, path: str | Path | None = None) -> str:
+        """The report as one page with no scripts, which is also written to `path` if given."""
+        from verify.report.page import page
+
+        html = page(self)
+        if path is not None:
+            write_atomically(path, html)
+        return html
 
     def __repr__(self) -> str:
         from verify.report.terminal import as_text
