@@ -37,6 +37,7 @@ from backtester.execution import (
     SlippageModel,
     SquareRootSlippage,
 )
+from backtester.live import LiveAccount, LiveGuard, OpenOrder, next_orders
 from backtester.metrics import Metrics
 from backtester.portfolio import InsufficientCashError, InsufficientPositionError, Portfolio
 from backtester.result import Result
@@ -64,10 +65,13 @@ __all__ = [
     "InsufficientCashError",
     "InsufficientHistoryError",
     "InsufficientPositionError",
+    "LiveAccount",
+    "LiveGuard",
     "LookaheadError",
     "MarketData",
     "MarketEvent",
     "Metrics",
+    "OpenOrder",
     "OrderError",
     "OrderEvent",
     "OrderState",
@@ -89,5 +93,6 @@ __all__ = [
     "TargetEvent",
     "UnknownSymbolError",
     "UsageError",
+    "next_orders",
     "on_run",
 ]

@@ -1,0 +1,197 @@
+"""What the certified code orders for the next open."""
+
+from collections import defaultdict
+from collections.abc import Mapping
+from dataclasses import replace
+from decimal import Decimal
+from typing import Any, Unpack
+
+from backtester.data.market import DataLike, as_market_data
+from backtester.engine import as_strategy
+from backtester.errors import UsageError
+from backtester.events import CancelEvent, Instruction, OrderEvent, Side, TargetEvent
+from backtester.execution import FeeModel, FixedBpsSlippage, FlatCommission, SlippageModel
+from backtester.execution.costs import Costs
+from backtester.execution.funding import exposure
+from backtester.execution.sizing import UNLIMITED, Leg, Sizer
+from backtester.isolation.snapshot import Snapshot
+from backtester.live.account import Reading, Working, intent_of
+from backtester.live.replay import Replay
+from backtester.money import ONE, ZERO, Exact, exact
+from backtester.risk.rules import Holdings, Intent, reduces_risk
+from backtester.settings import Options, Settings
+from backtester.strategies.signal import Rebalance, Signal
+from backtester.strategy import Strategy
+
+
+def next_orders(
+    strategy: object,
+    data: DataLike,
+    account: object,
+    *,
+    params: Mapping[str, Any] | None = None,
+    rebalance: Rebalance = None,
+    initial_cash: Exact | None = None,
+    fees: FeeModel | None = None,
+    slippage: SlippageModel | None = None,
+    **options: Unpack[Options],
+) -> list[OrderEvent | CancelEvent]:
+    """The strategy's orders at the last close of `data`, with targets turned into shares.
+
+    A copy of the strategy replays the earlier bars as the Engine would, with these costs and
+    options, and sees the live `account` on the last. It sends nothing. See docs/live.md.
+    """
+    reading = Reading.of(account() if callable(account) else account)
+    cash = reading.equity if initial_cash is None else initial_cash
+    costs = fees or FlatCommission(0), slippage or FixedBpsSlippage(0)
+    settings = replace(Settings.checked(cash, *costs, options), on_reject="record")
+    if limits := settings.limits:
+        # Whether the switch is on is the live account's to say, not its simulated past's.
+        calm = replace(limits, max_daily_loss=None, max_drawdown=None, kill_switch=False)
+        settings = replace(settings, limits=calm)
+    fresh = _fresh(strategy, params or {}, rebalance)
+    replay = Replay(settings.cut(as_market_data(data)), fresh, settings, reading)
+    return _Ticket(replay.decide()).write()
+
+
+def _fresh(code: Any, params: Mapping[str, Any], rebalance: Rebalance) -> Strategy:
+    is_instance = isinstance(code, Strategy) and not isinstance(code, type)
+    snapshot = Snapshot.take((code, dict(params)))
+    if snapshot.problem is None:
+        code, params = snapshot.restore()
+    elif is_instance:
+        raise UsageError(
+            f"The strategy cannot be copied ({snapshot.problem}), and a replay would change its "
+            "state. Pass its class, with params=."
+        )
+    if isinstance(code, Signal):
+        return Signal(code.function, {**code.params, **params}, rebalance=rebalance or code.rebalance)
+    if callable(code) and not is_instance and not isinstance(code, type):
+        return Signal(code, params, rebalance=rebalance)
+    if rebalance is not None:
+        raise UsageError("rebalance= is for signal functions. An event strategy decides for itself.")
+    if is_instance and params:
+        raise UsageError("params= needs a class or a function. An instance has its own already.")
+    return as_strategy(code(**params) if isinstance(code, type) else code)
+
+
+class _Ticket:
+    """Turns the last bar's decisions into what a broker can be sent."""
+
+    def __init__(self, replay: Replay) -> None:
+        self._replay, self._live, self._now = replay, replay.reading, replay.clock.now
+        self._working = dict(replay.working)
+        self._cancels: list[CancelEvent] = []
+        self._new: list[OrderEvent | TargetEvent] = []
+
+    def write(self) -> list[OrderEvent | CancelEvent]:
+        for decision in self._decisions():
+            if isinstance(decision, CancelEvent):
+                self._cancel(decision)
+                continue
+            if isinstance(decision, TargetEvent):  # it replaces a pending one
+                self._new = [new for new in self._new if isinstance(new, OrderEvent)]
+            self._new.append(decision)
+        orders: list[OrderEvent] = []
+        for new in self._new:
+            orders += [new] if isinstance(new, OrderEvent) else self._shares(new, orders)
+        return [*self._cancels, *orders]
+
+    def _decisions(self) -> list[Instruction]:
+        decisions, limits = self._replay.decisions, self._replay.settings.limits
+        if not self._live.kill_switch:
+            return decisions or self._missed_target()
+        if limits and limits.liquidate:
+            decisions = [TargetEvent(self._now, {})]
+        return [*self._withdrawals(), *decisions]
+
+    def _missed_target(self) -> list[Instruction]:
+        """The last target again, if a late start or a missed day left the account out of step."""
+        replay = self._replay
+        last = replay.book.instructions[-1] if replay.book.instructions else None
+        if not isinstance(last, TargetEvent):
+            return []
+        held = self._held_after([])
+        for symbol in replay.tradable:
+            sides = held[symbol], replay.portfolio.position(symbol), last.weights.get(symbol, ZERO)
+            live, simulated, wanted = (size.compare(0) for size in sides)
+            if live != simulated == wanted:
+                return [last]
+        return []
+
+    def _withdrawals(self) -> list[CancelEvent]:
+        """As in the engine, a trip leaves only the orders that reduce a position."""
+        kept: list[Intent] = []
+        cancels = []
+        holdings = Holdings(self._live.equity, self._live.positions, self._price, kept)
+        for number, order in self._working.items():
+            if order.parent or order.event.symbol not in self._replay.tradable:
+                continue
+            if reduces_risk(intent := intent_of(order.event, ONE), holdings):
+                kept.append(intent)
+            else:
+                cancels.append(CancelEvent(self._now, number))
+        return cancels
+
+    def _cancel(self, event: CancelEvent) -> None:
+        if event.order_id is None:
+            self._new = [n for n in self._new if event.symbol not in (None, getattr(n, "symbol", None))]
+        for number, order in list(self._working.items()):
+            symbol = order.event.symbol
+            meant = event.order_id in (None, number) and event.symbol in (None, symbol)
+            if meant and symbol in self._replay.tradable:
+                self._cancels.append(self._at_broker(self._working.pop(number)))
+
+    def _at_broker(self, order: Working) -> CancelEvent:
+        if order.id is None:
+            raise UsageError(
+                f"'{order.event}' is to be cancelled, but it has no id. Give each open order the "
+                "broker's id; if it was only just sent, wait until the account shows it."
+            )
+        event = CancelEvent(self._now, symbol=order.event.symbol)
+        vars(event)["order_id"] = order.id  # the broker's, which need not be a number
+        return event
+
+    def _price(self, symbol: str) -> Decimal:
+        if symbol not in self._live.prices and symbol in self._replay.tradable:
+            return self._replay.clock.latest(symbol, "close")
+        return self._live.price(symbol)
+
+    @exact
+    def _held_after(self, ahead: list[OrderEvent]) -> dict[str, Decimal]:
+        """Market orders count as filled, so asking twice does not buy twice."""
+        held = defaultdict(Decimal, self._live.positions)
+        for order in (*(order.event for order in self._working.values()), *ahead):
+            if order.limit is None and order.stop is None:
+                held[order.symbol] += order.side.signed(order.quantity)
+        return held
+
+    @exact
+    def _shares(self, target: TargetEvent, ahead: list[OrderEvent]) -> list[OrderEvent]:
+        replay, price, settings = self._replay, self._price, self._replay.settings
+        costs = Costs(settings.fees, settings.slippage)
+
+        def cost(leg: Leg) -> Decimal:
+            volume = replay.clock.latest(leg.symbol, "volume")
+            known = None if volume.is_nan() else volume
+            return costs.quote(leg.side, leg.quantity, price(leg.symbol), known).cost
+
+        def net(positions: Mapping[str, Decimal]) -> Decimal:
+            long, short = exposure(positions, price)
+            return long - short
+
+        held = {symbol: size for symbol, size in self._held_after(ahead).items() if size}
+        # The lesser of the two, so that buying power given as cash does not become leverage.
+        equity = min(self._live.equity, self._live.cash + net(self._live.positions))
+        max_gross = replay.guard.limits.max_gross_exposure or UNLIMITED
+        sizer = Sizer(price, cost, settings.lot, settings.shorting, max_gross=max_gross)
+        symbols = replay.tradable & {*held, *(s for s, weight in target.weights.items() if weight)}
+        legs = sizer.plan(target.weights, symbols, equity - net(held), held).legs
+
+        def rank(leg: Leg) -> tuple[bool, bool]:
+            """The guard judges them one by one, so a cover goes before a new short."""
+            before = held.get(leg.symbol, ZERO)
+            grows = abs(before + leg.side.signed(leg.quantity)) > abs(before)
+            return grows, leg.side is Side.BUY
+
+        return [OrderEvent(self._now, *leg) for leg in sorted(legs, key=rank)]

@@ -1,0 +1,91 @@
+"""Run a strategy over its history, and let it decide the last bar on the live account."""
+
+from dataclasses import dataclass, replace
+from decimal import Decimal
+from types import MappingProxyType
+from typing import cast
+
+from backtester.account import Account
+from backtester.data import MarketData
+from backtester.errors import UsageError
+from backtester.events import Instruction, MarketEvent, OrderEvent, TargetEvent
+from backtester.execution import OrderState, OrderStatus
+from backtester.live.account import Reading, Working
+from backtester.money import EXACT
+from backtester.settings import Settings
+from backtester.simulation import Simulation
+from backtester.strategy import Strategy
+
+
+@dataclass(frozen=True)
+class _LiveView:
+    cash: Decimal
+    equity: Decimal
+    positions: MappingProxyType[str, Decimal]
+    open_orders: tuple[OrderStatus, ...]
+    ended_orders: tuple[OrderStatus, ...]
+    kill_switch: str | None
+
+
+class Replay(Simulation):
+    """Earlier bars trade a simulated account, so the strategy's state is as in a backtest."""
+
+    def __init__(
+        self, data: MarketData, strategy: Strategy, settings: Settings, reading: Reading
+    ) -> None:
+        super().__init__(data, strategy, settings)
+        self.reading = reading
+        self.decisions: list[Instruction] = []
+        self.working: dict[int, Working] = {}  # by the id that the strategy sees
+
+    def decide(self) -> "Replay":
+        self.run()
+        if self.ruined:
+            raise UsageError(
+                "The strategy ruined its simulated account while its history was replayed. "
+                "Pass the backtest's initial_cash=, or start= for the day it went live."
+            )
+        return self
+
+    @property
+    def tradable(self) -> set[str]:
+        return self.clock.seen.keys() - self._desk._tape.delisted
+
+    def _decide(self, bar: MarketEvent) -> list[object] | None:
+        if self._queue.next_market is not None:
+            return super()._decide(bar)
+        # In place, for a strategy that kept the handle.
+        self._handle._account = cast(Account, self._live_view(self._handle.account))
+        self.decisions = [self._dated_now(decision) for decision in super()._decide(bar) or ()]
+        for decision in self.decisions:
+            if isinstance(decision, OrderEvent):
+                self._desk._validate_order(decision)
+            elif isinstance(decision, TargetEvent):
+                self._desk._validate_target(decision)
+        return None
+
+    def _live_view(self, simulated: Account) -> _LiveView:
+        """An order that the replay has open too keeps its id and date, which may be remembered."""
+        twins, statuses, live = list(simulated.open_orders), [], self.reading
+        for spare, order in enumerate(live.working, len(self.book.all) + 1):
+            event = order.event
+            terms = event.symbol, event.side, event.limit, event.stop
+            status = next((t for t in twins if (t.symbol, t.side, t.limit, t.stop) == terms), None)
+            if status is None:
+                dated = replace(event, timestamp=self.clock.now)
+                status = OrderStatus(spare, dated, OrderState.OPEN, "", event.symbol, event.side)
+            else:
+                twins.remove(status)
+            self.working[status.id] = order
+            statuses.append(
+                replace(
+                    status,
+                    state=OrderState.PARTLY_FILLED if order.filled else OrderState.OPEN,
+                    quantity=EXACT.add(event.quantity, order.filled),
+                    filled=order.filled,
+                    limit=event.limit,
+                    stop=event.stop,
+                )
+            )
+        held, ended = MappingProxyType(live.positions), simulated.ended_orders
+        return _LiveView(live.cash, live.equity, held, tuple(statuses), ended, live.kill_switch)
