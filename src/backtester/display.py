@@ -1,7 +1,9 @@
-"""A Result for the eye: text, HTML and a chart."""
+"""A Result for the eye: text, HTML, CSV and a chart."""
 
+import csv
 import html
 import math
+import re
 from collections.abc import Iterable
 from decimal import Decimal
 from typing import TYPE_CHECKING, Any
@@ -27,19 +29,35 @@ FORMATS = {
     "borrow": ("Borrow", ",.2f"),
     "periods_per_year": ("Bars per year", ",.0f"),
 }
+CONTROLS = re.compile(r"[\x00-\x09\x0b-\x1f\x7f-\x9f\u2028\u2029]")
+# Marks that reorder the text around them, and half characters, which cannot be encoded.
+DECEPTIVE = re.compile(r"[\u061c\u200e\u200f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
+FORMULA = re.compile(r"\s*[-=+@\uff0d\uff1d\uff0b\uff20]")  # in their full-width forms too
+
+
+def printable(words: str) -> str:
+    """Users' text, with nothing left that moves the cursor or disguises what it says."""
+    return DECEPTIVE.sub("\ufffd", CONTROLS.sub(" ", words))
+
+
+def one_line(words: str) -> str:
+    return printable(words).replace("\n", " ")
 
 
 def comparison(strategy: Metrics, baseline: Metrics) -> pd.DataFrame:
     sides = {"Strategy": strategy, "Buy and hold": baseline}
     return pd.DataFrame(
         {
-            side: {label: _cell(getattr(metrics, n), spec) for n, (label, spec) in FORMATS.items()}
+            side: {
+                label: spell_metric(getattr(metrics, n), spec)
+                for n, (label, spec) in FORMATS.items()
+            }
             for side, metrics in sides.items()
         }
     )
 
 
-def _cell(value: float | Decimal | pd.Timedelta, spec: str) -> str:
+def spell_metric(value: float | Decimal | pd.Timedelta, spec: str) -> str:
     if isinstance(value, pd.Timedelta):
         return str(value).removesuffix(" 00:00:00")
     if not math.isfinite(value):
@@ -48,12 +66,27 @@ def _cell(value: float | Decimal | pd.Timedelta, spec: str) -> str:
 
 
 def as_text(strategy: Metrics, baseline: Metrics, notes: Iterable[str]) -> str:
-    return "\n".join([comparison(strategy, baseline).to_string(), *notes])
+    return "\n".join([comparison(strategy, baseline).to_string(), *map(one_line, notes)])
 
 
 def as_html(strategy: Metrics, baseline: Metrics, notes: Iterable[str]) -> str:
-    paragraphs = "".join(f"<p>{html.escape(note)}</p>" for note in notes)
+    paragraphs = "".join(f"<p>{html.escape(one_line(note))}</p>" for note in notes)
     return comparison(strategy, baseline).to_html(border=0) + paragraphs
+
+
+def as_csv(table: pd.DataFrame) -> str:
+    """Text that a spreadsheet would run gets a leading apostrophe. Numbers are left alone."""
+    safe = table.copy()
+    for name in table.select_dtypes(exclude=["number", "datetime", "datetimetz"]):
+        safe[name] = table[name].map(_defused)
+    return safe.to_csv(index=False, quoting=csv.QUOTE_NONNUMERIC, lineterminator="\n")
+
+
+def _defused(cell: object) -> object:
+    if not isinstance(cell, str):
+        return cell
+    words = one_line(cell)
+    return f"'{words}" if FORMULA.match(words) else words
 
 
 def plot(equity: "pd.Series[Any]", baseline: "pd.Series[Any]") -> "Figure":

@@ -4,12 +4,14 @@ from collections.abc import Mapping
 from copy import deepcopy
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import pandas as pd
 
 from backtester import display, records
 from backtester.data import MarketData
+from backtester.errors import UsageError
 from backtester.isolation.snapshot import Snapshot
 from backtester.metrics import Metrics, measure
 from backtester.settings import Settings
@@ -21,6 +23,8 @@ from backtester.times import spell_time
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
+
+TABLES = ("equity", "trades", "round_trips", "orders", "adjustments")
 
 
 @dataclass(frozen=True)
@@ -94,6 +98,25 @@ class Performance:
     def adjustments(self) -> pd.DataFrame:
         """One row per split, dividend or delisting that touched a holding."""
         return records.adjustments_table(self.portfolio.adjustments)
+
+    def to_csv(self, table: str, path: str | Path | None = None) -> str:
+        """One of the tables, by name, as CSV that is safe to open in a spreadsheet."""
+        if table not in TABLES:
+            raise UsageError(
+                f"There is no table {table!r}. Name one of {', '.join(TABLES)}, then the path."
+            )
+        rows = getattr(self, table)
+        if table == "equity":
+            rows = rows.rename("equity").rename_axis("timestamp")
+        text = display.as_csv(rows.reset_index() if rows.index.name else rows)
+        if path is not None:
+            try:
+                Path(path).write_text(text, encoding="utf-8", newline="\n")
+            except OSError as error:
+                raise UsageError(
+                    f"Cannot write {path}: {error.strerror}. Choose another path."
+                ) from None
+        return text
 
 
 class Result(Performance):

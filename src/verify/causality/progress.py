@@ -1,12 +1,14 @@
-"""Progress and a time estimate on stderr, once the work has proved slow."""
+"""Progress and a time estimate on stderr or in a notebook, once the work has proved slow."""
 
 import time
 from collections.abc import Iterable, Iterator
+from importlib import import_module
 from typing import TypeVar
 
 T = TypeVar("T")
 
 PATIENCE = 3.0  # seconds
+REFRESH = 0.5  # seconds between a notebook's updates
 
 
 def tracked(items: Iterable[T], total: int, label: str, show: bool) -> Iterator[T]:
@@ -23,9 +25,11 @@ def _shown(items: Iterator[T], done: int, total: int, label: str, left: float) -
     from rich.progress import Progress
 
     console = Console(stderr=True)
+    if console.is_jupyter:
+        yield from _in_notebook(items, done, total, label, left)
+        return
     if not console.is_terminal:
-        # One line, which a log or a notebook can keep.
-        console.print(f"{label}: {done} of {total} calls made, about {left:.0f} s to go.")
+        console.print(_estimate(label, done, total, left))  # one line, which a log can keep
         yield from items
         return
     with Progress(console=console, transient=True, redirect_stdout=False) as progress:
@@ -33,3 +37,28 @@ def _shown(items: Iterator[T], done: int, total: int, label: str, left: float) -
         for item in items:
             yield item
             progress.advance(task)
+
+
+def _in_notebook(items: Iterator[T], done: int, total: int, label: str, left: float) -> Iterator[T]:
+    """Plain HTML that is updated in place, as rich's own bar would need ipywidgets."""
+    display = import_module("IPython.display").display
+
+    def bar(count: int, seconds: float) -> dict[str, str]:
+        words = _estimate(label, count, total, seconds)
+        html = f'<progress value="{count}" max="{total}"></progress> {words}'
+        return {"text/plain": words, "text/html": html}
+
+    handle = display(bar(done, left), raw=True, display_id=True)
+    started = updated = time.monotonic()
+    try:
+        for since, item in enumerate(items, 1):
+            yield item
+            if (now := time.monotonic()) - updated >= REFRESH:
+                updated, left = now, (now - started) / since * (total - done - since)
+                handle.update(bar(done + since, left), raw=True)
+    finally:
+        handle.update({"text/plain": "", "text/html": ""}, raw=True)
+
+
+def _estimate(label: str, done: int, total: int, left: float) -> str:
+    return f"{label}: {done} of {total} calls made, about {left:.0f} s to go."

@@ -11,7 +11,7 @@ from backtester.data.synthetic import planted_trend, random_walk
 from verify.checks.check import Status
 from verify.cli.console import show
 from verify.judge import verify_strategy
-from verify.report.terminal import checks_table, headline, text
+from verify.report.terminal import checks_view, headline, text
 
 BARS = 2520
 
@@ -40,7 +40,7 @@ def demo() -> None:
         rule = inspect.getsourcelines(signal)[0][-1].strip()
         main = [c for c in report.checks if c.required and c.status is not Status.SKIP]
         show("", text(f"{number}. {title}", "bold"))
-        parts = text(rule, "dim"), headline(report), checks_table(main)
+        parts = text(rule, "dim"), headline(report), checks_view(main)
         show(*(Padding.indent(part, 3) for part in parts))
     show(
         "",

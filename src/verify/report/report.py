@@ -8,31 +8,14 @@ from typing import TYPE_CHECKING, Any
 import pandas as pd
 
 from backtester import Result
+from backtester.data.sheet import Floats
 from verify.certificates.certificate import Certificate
 from verify.certificates.documents import write_atomically
-from verify.checks.check import Check, Status, Verdict, verdict_of
+from verify.checks.check import Check, Verdict, verdict_of
+from verify.report.wording import headline
 
 if TYPE_CHECKING:
     from verify.case import Case
-
-# What the verdict means, by the check that decided it.
-REASONS = {
-    ("completion", Status.FAIL): "it does not run to the end",
-    ("determinism", Status.FAIL): "it decides differently each time it runs",
-    ("causality", Status.FAIL): "it looks ahead, so its results could not have been earned",
-    (
-        "outside_data",
-        Status.FAIL,
-    ): "it reads data from outside the table, which may hold the future",
-    ("accuracy", Status.FAIL): "it is right too often for its inputs to be free of the future",
-    ("net_profit", Status.FAIL): "it makes no money after costs",
-    ("selection", Status.FAIL): "it shows no edge that luck could not explain",
-    ("holdout", Status.FAIL): "it makes no money in the window that was held out",
-    ("claims", Status.FAIL): "it does worse than was claimed",
-    ("determinism", Status.SKIP): "it could not be run again, so look-ahead is unchecked",
-    ("causality", Status.SKIP): "look-ahead could not be checked",
-    ("net_profit", Status.SKIP): "it never traded",
-}
 
 
 @dataclass(frozen=True, repr=False, eq=False)
@@ -51,6 +34,7 @@ class Report:
     reproducer: tuple[pd.DataFrame, pd.DataFrame] | None = None
     search: pd.DataFrame | None = None
     case: "Case | None" = None
+    market: Floats | None = None  # the baseline of another engine's curve, on the same times
 
     @property
     def verdict(self) -> Verdict:
@@ -65,15 +49,7 @@ class Report:
     @property
     def headline(self) -> str:
         """The verdict in one sentence."""
-        if self.verdict.passed:
-            reason = "no look-ahead was found, and its profit after costs is unlikely to be luck"
-        else:
-            decisive = next(check for check in self.checks if check.ceiling is self.verdict)
-            fallback = f"it did not pass the {decisive.id} check"
-            reason = REASONS.get((decisive.id, decisive.status), fallback)
-            if self.check("causality").status is Status.PASS and decisive.category != "lookahead":
-                reason = f"no look-ahead was found, but {reason}"
-        return f"{self.verdict}: {reason}."
+        return headline(self.checks)
 
     def to_dict(self) -> dict[str, Any]:
         """As `probation verify --json` prints it."""
@@ -98,3 +74,8 @@ class Report:
         from verify.report.terminal import as_text
 
         return as_text(self)
+
+    def _repr_html_(self) -> str:
+        from verify.report.page import notebook_view
+
+        return notebook_view(self)

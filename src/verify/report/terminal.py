@@ -1,64 +1,75 @@
 """A Report or a Result in the terminal. Users' text goes through Text, never through markup."""
 
 import io
-import re
 from collections.abc import Iterable
 
+import pandas as pd
 from rich.console import Console, Group, RenderableType
+from rich.padding import Padding
 from rich.table import Table
 from rich.text import Text
 
 from backtester import Result
-from backtester.display import comparison
+from backtester.display import comparison, one_line, printable
 from verify.checks.check import Check, Status, Verdict
+from verify.report.history import figures_of
 from verify.report.report import Report
+from verify.report.wording import Findings, caveat
 
 COLOURS = {Status.PASS: "green", Status.WARN: "yellow", Status.FAIL: "red", Status.SKIP: "dim"}
 VERDICT_COLOURS = {Verdict.REJECT: "red", Verdict.NEEDS_MORE_EVIDENCE: "yellow"}
-WORST_FIRST = (Status.FAIL, Status.WARN, Status.SKIP, Status.PASS)
-CONTROL_CHARACTERS = re.compile(r"[\x00-\x09\x0b-\x1f\x7f-\x9f]")
+EVERY_CHECK = "Every check is in --verbose, --html and report.checks."
 
 
 def text(words: str, style: str = "") -> Text:
-    return Text(CONTROL_CHARACTERS.sub(" ", words), style)
+    return Text(printable(words), style)
 
 
 def headline(report: Report) -> Text:
     return text(report.headline, f"bold {VERDICT_COLOURS.get(report.verdict, 'green')}")
 
 
-def checks_table(checks: Iterable[Check]) -> Table:
-    table = Table.grid(padding=(0, 2))
-    table.add_column(no_wrap=True)
-    table.add_column(no_wrap=True)
-    table.add_column(overflow="fold")
-    for check in sorted(checks, key=lambda check: WORST_FIRST.index(check.status)):
-        body = text(check.summary) + text(f"\nFix: {check.fix}" if check.fix else "", "cyan")
-        table.add_row(text(check.status, COLOURS[check.status]), text(check.id), body)
-    return table
+def checks_view(checks: Iterable[Check]) -> Group:
+    parts: list[RenderableType] = []
+    for check in checks:
+        body = text(check.summary)
+        if check.fix:
+            body += text(f"\nFix: {check.fix}", "cyan")
+        label = Text.assemble(text(check.status, COLOURS[check.status]), "  ", text(check.id))
+        parts += [label, Padding.indent(body, 6)]
+    return Group(*parts)
 
 
-def metrics_table(result: Result) -> Table:
-    figures = comparison(result.metrics, result.baseline.metrics)
+def figures_table(figures: pd.DataFrame) -> Table:
     table = Table("", box=None, pad_edge=False)
     for column in figures.columns:
-        table.add_column(column, justify="right")
+        table.add_column(column, justify="right", overflow="fold")
     for row in figures.itertuples():
         table.add_row(*row)
     return table
 
 
 def result_view(result: Result) -> Group:
-    return Group(metrics_table(result), *map(text, result.notes))
+    figures = comparison(result.metrics, result.baseline.metrics)
+    return Group(figures_table(figures), *(text(one_line(note)) for note in result.notes))
 
 
-def report_view(report: Report) -> Group:
-    parts: list[RenderableType] = [text(report.name, "bold"), headline(report), ""]
-    parts += [checks_table(report.checks), ""]
-    if report.result is not None:
-        if report.check("causality").status is Status.FAIL:
-            parts.append(text("These figures include the look-ahead:", "red"))
-        parts += [metrics_table(report.result), *map(text, report.result.assumptions), ""]
+def report_view(report: Report, verbose: bool = False) -> Group:
+    """The verdict, then what stands in the way. `verbose` shows every check and every figure."""
+    findings = Findings.of(report.checks, verbose)
+    parts: list[RenderableType] = [text(one_line(report.name), "bold"), headline(report), ""]
+    for title, checks in findings.sections.items():
+        parts += [text(title, "bold"), checks_view(checks), ""]
+    if findings.rest:
+        parts += [*map(text, findings.rest), text(EVERY_CHECK, "dim"), ""]
+    if (figures := figures_of(report, verbose)) is not None:
+        if warning := caveat(report.checks):
+            parts.append(text(warning, "red"))
+        notes = report.result.assumptions if report.result else []
+        parts += [figures_table(figures), *(text(one_line(note)) for note in notes), ""]
+    if report.search is not None and report.params:
+        chosen = ", ".join(f"{name}={value!r}" for name, value in report.params.items())
+        parts.append(text(one_line(f"Chosen parameters: {chosen}")))
     return Group(*parts, text(f"Certificate {report.certificate.id}"))
 
 

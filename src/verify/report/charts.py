@@ -1,0 +1,137 @@
+"""The geometry of a chart, in percent of its frame, so that its text never shrinks with it."""
+
+import math
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass, field
+
+import numpy as np
+import pandas as pd
+from numpy.typing import ArrayLike
+
+from backtester.data.sheet import Floats
+
+BUCKETS = 400  # a line keeps the lowest and the highest point of each
+MOST_TICKS = 6
+CLOCKS = {"Y": "%Y", "M": "%b %Y", "D": "%d %b", "h": "%H:%M", "min": "%H:%M", "s": "%H:%M:%S"}
+
+Tick = tuple[float, str]
+
+
+@dataclass(frozen=True)
+class Scale:
+    low: float
+    high: float
+    log: bool = False
+
+    @classmethod
+    def around(cls, values: ArrayLike, margin: float = 0.06, log: bool = False) -> "Scale":
+        numbers = np.log10(values) if log else np.asarray(values, float)
+        low, high = float(numbers.min()), float(numbers.max())
+        if high - low <= 1e-9 * abs(high):
+            pad = 0.01 * abs(high) or 0.01
+        else:
+            pad = margin * (high - low)
+        return cls(low - pad, high + pad, log)
+
+    def __call__(self, values: ArrayLike) -> Floats:
+        numbers = np.log10(values) if self.log else np.asarray(values, float)
+        return np.asarray((numbers - self.low) / (self.high - self.low) * 100).round(2)
+
+    def ticks(self, spell: Callable[[float], str]) -> list[Tick]:
+        """At round numbers."""
+        if self.log and self.high - self.low < 3:
+            powers = range(math.floor(self.low), math.ceil(self.high))
+            rounds = [times * 10.0**power for power in powers for times in (1, 2, 5)]
+            return [(float(self(v)), spell(v)) for v in rounds if 0 <= self(v) <= 100]
+        rough = (self.high - self.low) / MOST_TICKS
+        unit = 10.0 ** math.floor(math.log10(rough))
+        step = next(unit * times for times in (1, 2, 5, 10) if unit * times >= rough)
+        step = max(step, 1) if self.log else step
+        counts = range(math.ceil(self.low / step), math.floor(self.high / step) + 1)
+        values = [10.0 ** (n * step) if self.log else n * step for n in counts]
+        return [(float(self(value)), spell(value)) for value in values]
+
+
+@dataclass
+class Chart:
+    """x runs from the left, and y from the bottom. A tone is a colour's name in the template."""
+
+    title: str
+    x: Scale
+    y: Scale
+    x_ticks: list[Tick]
+    y_ticks: list[Tick]
+    caption: str = ""
+    x_label: str = ""
+    legend: dict[str, str] = field(default_factory=dict)
+    lines: list[tuple[str, str, bool]] = field(default_factory=list)  # points, tone, is filled
+    bars: list[tuple[float, float, float, float, str, str]] = field(default_factory=list)
+    marks: list[Tick] = field(default_factory=list)
+    bands: list[tuple[float, float, str]] = field(default_factory=list)
+
+    def line(self, x: ArrayLike, y: Floats, tone: str, filled: bool = False) -> None:
+        kept = thinned(y)
+        points = list(zip(self.x(np.asarray(x)[kept]), 100 - self.y(y[kept]), strict=True))
+        if filled:
+            zero = 100 - float(self.y(0))
+            points = [(points[0][0], zero), *points, (points[-1][0], zero)]
+        self.lines.append((" ".join(f"{a:g},{b:g}" for a, b in points), tone, filled))
+
+    def bar(self, left: float, right: float, value: float, tone: str, label: str = "") -> None:
+        (start, end), (bottom, top) = self.x([left, right]), np.sort(self.y([0, value]))
+        gap = (end - start) * 0.06
+        self.bars.append((start + gap, 100 - top, end - start - 2 * gap, top - bottom, tone, label))
+
+    def mark(self, x: float, label: str = "") -> None:
+        self.marks.append((float(self.x(x)), label))
+
+    def band(self, left: float, right: float, label: str = "") -> None:
+        self.bands.append((float(self.x(left)), float(self.x(right)), label))
+
+
+def thinned(values: Floats) -> list[int]:
+    """The positions to draw. No peak or trough is lost."""
+    if len(values) <= 2 * BUCKETS:
+        return list(range(len(values)))
+    kept, start = {0, len(values) - 1}, 0
+    for bucket in np.array_split(values, BUCKETS):
+        kept |= {start + int(bucket.argmin()), start + int(bucket.argmax())}
+        start += len(bucket)
+    return sorted(kept)
+
+
+def time_ticks(index: pd.DatetimeIndex, scale: Scale) -> list[Tick]:
+    """Bars are evenly spaced, so nights take no room. A tick is the first bar of its period."""
+    clock = index.tz_localize(None)
+    for frequency, style in CLOCKS.items():
+        periods = clock.to_period(frequency)
+        starts = np.flatnonzero(periods[1:] != periods[:-1]) + 1
+        if len(starts) >= 3 or (len(starts) and len(starts) == len(index) - 1):
+            shown = starts[:: math.ceil(len(starts) / (MOST_TICKS - 1))]
+            return _apart((float(scale(at)), clock[at].strftime(style)) for at in shown)
+    return []
+
+
+def _apart(ticks: Iterable[Tick]) -> list[Tick]:
+    kept: list[Tick] = []
+    for tick in ticks:
+        if not kept or tick[0] - kept[-1][0] > 16:
+            kept.append(tick)
+    return kept
+
+
+def compact(value: float) -> str:
+    if abs(value) >= 1e15:
+        return f"{value:.0e}"
+    for size, suffix in (1e12, "T"), (1e9, "B"), (1e6, "M"), (1e3, "k"):
+        if abs(value) >= size:
+            return f"{value / size:.6g}{suffix}"
+    return f"{value:.6g}"
+
+
+def percent(value: float) -> str:
+    return f"{compact(100 * value)}%"
+
+
+def signed(value: float) -> str:
+    return f"{value:+,.1%}" if abs(value) < 1e4 else f"{100 * value:+.1e}%"

@@ -1,0 +1,146 @@
+"""What a Report's run earned and when: its curves, its months, and its worst stretches."""
+
+from dataclasses import dataclass
+from decimal import Decimal
+
+import numpy as np
+import pandas as pd
+
+from backtester import OrderState, Result
+from backtester.display import FORMATS, comparison, spell_metric
+from backtester.metrics import drawdowns, periods_per_year
+from backtester.portfolio import Trade
+from backtester.times import spell_time
+from verify.curves.curve import Curve
+from verify.report.report import Report
+
+MAIN_FIGURES = ("total_return", "cagr", "sharpe", "max_drawdown", "trade_count", "total_costs")
+STRETCHES = {"day": ("D", 1), "week": ("W", 7), "month": ("M", 31)}  # frequency, and days
+MOST_ROWS = 6
+
+
+def is_foreign(report: Report) -> bool:
+    search = report.certificate.to_dict()["inputs"]["search"]
+    return bool(search and search["kind"] == "curve")
+
+
+def curves_of(report: Report) -> dict[str, Curve]:
+    """The strategy's and then its baseline's, by name. A run that did not finish has none."""
+    if (result := report.result) is not None:
+        own = Curve.of(result)
+        return {"Strategy": own, "Buy and hold": Curve.of(result.baseline).part(0, len(own.index))}
+    if report.case is None or not is_foreign(report):
+        return {}
+    index, equity = report.case.data.index, report.case.data.panel("close")[:, 0]
+    sides = {"Strategy": equity}
+    if report.market is not None:
+        sides["Baseline"] = report.market * equity[0] / report.market[0]
+    terms = None, periods_per_year(index), report.case.settings.risk_free
+    return {name: Curve(index, values, *terms) for name, values in sides.items()}
+
+
+def figures_of(report: Report, every: bool = False) -> pd.DataFrame | None:
+    """As text, with a column for each curve."""
+    if (result := report.result) is not None:
+        figures = comparison(result.metrics, result.baseline.metrics)
+        return figures if every else figures.loc[[FORMATS[name][0] for name in MAIN_FIGURES]]
+    sides = {name: _figures(curve) for name, curve in curves_of(report).items()}
+    return pd.DataFrame(sides) if sides else None
+
+
+def _figures(curve: Curve) -> dict[str, str]:
+    values = {
+        "total_return": curve.total_return,
+        "sharpe": curve.sharpe,
+        "max_drawdown": float(drawdowns(curve.equity).max()),
+    }
+    return {FORMATS[name][0]: spell_metric(v, FORMATS[name][1]) for name, v in values.items()}
+
+
+def period_returns(curve: Curve, frequency: str) -> pd.DataFrame:
+    """By period: its `change`, from the point `before` it to its `last`, by the market's clock."""
+    stamps = curve.index[1:].tz_localize(None).to_period(frequency)
+    last = np.flatnonzero(~stamps.duplicated(keep="last")) + 1
+    before = np.append(0, last)[:-1]
+    change = curve.equity[last] / curve.equity[before] - 1
+    return pd.DataFrame({"change": change, "before": before, "last": last}, stamps[last - 1])
+
+
+def monthly_returns(curve: Curve) -> dict[int, list[float | None]]:
+    """By year: its twelve months, and then the whole of it."""
+    years, months = (period_returns(curve, frequency)["change"] for frequency in "YM")
+    table: dict[int, list[float | None]] = {
+        year.year: [*[None] * 12, change] for year, change in zip(years.index, years, strict=True)
+    }
+    for month, change in zip(months.index, months, strict=True):
+        table[month.year][month.month - 1] = change
+    return table
+
+
+@dataclass(frozen=True)
+class Stretch:
+    """The worst of one kind of period. Its lists are cut short, and end by saying so."""
+
+    kind: str
+    dates: str
+    change: float
+    held: list[str]
+    orders: list[str]
+
+
+def worst_stretches(curve: Curve, result: Result | None) -> list[Stretch]:
+    """Leaves out periods that are shorter than a bar, and all of them if nothing ever moved."""
+    if not curve.returns.any():
+        return []
+    step, found = (curve.index[1:] - curve.index[:-1]).median(), []
+    for kind, (frequency, days) in STRETCHES.items():
+        if step > pd.Timedelta(days=days):
+            continue
+        periods = period_returns(curve, frequency)
+        change, before, last = periods.iloc[int(periods["change"].argmin())]
+        start, first, end = curve.index[[int(before), int(before) + 1, int(last)]]
+        dates = " to ".join(dict.fromkeys(str(time.date()) for time in (first, end)))
+        held, orders = (_held(result, start), _orders(result, start, end)) if result else ([], [])
+        found.append(Stretch(kind, dates, change, _cut(held), _cut(orders)))
+    return found
+
+
+def _held(result: Result, time: pd.Timestamp) -> list[str]:
+    shares = {}
+    for entry in result.portfolio.entries:
+        event = entry.fill if isinstance(entry, Trade) else entry
+        if event.timestamp > time:
+            break
+        shares[event.symbol] = entry.position_after
+    return [
+        f"{'long' if count > 0 else 'short'} {_number(abs(count))} {symbol}"
+        for symbol, count in shares.items()
+        if count
+    ]
+
+
+def _orders(result: Result, start: pd.Timestamp, end: pd.Timestamp) -> list[str]:
+    """The fills after the close at `start`, and the orders placed since that got none."""
+    fills = [t.fill for t in result.portfolio.trade_log if start < t.fill.timestamp <= end]
+    filled = {fill.order_id for fill in fills}
+    rows = [
+        (f.timestamp, f"{f.side.value} {_number(f.quantity)} {f.symbol} at {_number(f.fill_price)}")
+        for f in fills
+    ]
+    rows += [
+        (order.event.timestamp, f"{order.event} ({order.state.value}: {order.reason})")
+        for order in result.book.all
+        if start <= order.event.timestamp < end
+        and order.id not in filled
+        and order.state is not OrderState.FILLED
+    ]
+    return [f"{spell_time(time)}: {words}" for time, words in sorted(rows, key=lambda row: row[0])]
+
+
+def _number(value: Decimal) -> str:
+    return f"{float(value):,.2f}".removesuffix(".00") if value >= 10 else f"{float(value):.5g}"
+
+
+def _cut(rows: list[str]) -> list[str]:
+    more = len(rows) - MOST_ROWS
+    return rows if more <= 1 else [*rows[:MOST_ROWS], f"and {more:,} more"]

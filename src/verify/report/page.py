@@ -1,0 +1,188 @@
+"""A Report as one page, and in a notebook. The templates escape every value."""
+
+import base64
+import calendar
+import hashlib
+import math
+from collections import Counter
+from collections.abc import Mapping
+from functools import cache
+from importlib.resources import files
+from typing import Any
+
+import jinja2
+import pandas as pd
+from markupsafe import Markup
+
+from backtester.display import printable
+from backtester.times import spell_time
+from verify.checks.check import Category, Status, Verdict
+from verify.report import history
+from verify.report.charts import signed
+from verify.report.exhibits import history_charts, stress_charts
+from verify.report.report import Report
+from verify.report.wording import Findings, caveat
+
+TONES = {
+    Verdict.PASS: Status.PASS,
+    Verdict.PASS_WITH_WARNINGS: Status.PASS,
+    Verdict.NEEDS_MORE_EVIDENCE: Status.WARN,
+    Verdict.REJECT: Status.FAIL,
+}
+CATEGORIES = {category: category.title() for category in Category} | {
+    Category.LOOKAHEAD: "Look-ahead"
+}
+SHADES = 4
+MOST_VARIANTS, MOST_FOLDS, WITNESS_ROWS, MOST_SYMBOLS = 12, 60, 4, 5
+
+
+def page(report: Report) -> str:
+    style = (files("verify.report") / "templates" / "page.css").read_text(encoding="utf-8")
+    curves, document = history.curves_of(report), report.certificate.to_dict()
+    own = curves.get("Strategy")
+    months = history.monthly_returns(own) if own and own.returns.any() else {}
+    largest = max((abs(m) for year in months.values() for m in year[:12] if m), default=1)
+    return _render(
+        "page.html",
+        report,
+        style=Markup(style),
+        style_hash=base64.b64encode(hashlib.sha256(style.encode()).digest()).decode(),
+        about=document["about"],
+        symbols=_symbols(document["about"]["symbols"]),
+        foreign=history.is_foreign(report),
+        counts=Counter(check.status for check in report.checks),
+        every_figure=history.figures_of(report, every=True),
+        history=history_charts(report, curves),
+        stress=stress_charts(report),
+        months=months,
+        month_names=[*calendar.month_abbr[1:], "Year"],
+        shade=lambda change: math.ceil(SHADES * min(abs(change) / largest, 1)),
+        worst=history.worst_stretches(own, report.result) if own else [],
+        witness=_witness(report),
+        search=_search(report.search),
+        categories=CATEGORIES,
+        terms=_terms(document["inputs"], history.is_foreign(report)),
+    )
+
+
+def notebook_view(report: Report) -> str:
+    """Styled inline, in the notebook's own text colour: it suits any theme and alters none."""
+    charts = history_charts(report, history.curves_of(report))
+    return _render("notebook.html", report, history=charts[:1])
+
+
+def _render(template: str, report: Report, **values: Any) -> str:
+    return (
+        _templates()
+        .get_template(template)
+        .render(
+            report=report,
+            tone=TONES[report.verdict],
+            reason=report.headline.partition(": ")[2],
+            findings=Findings.of(report.checks),
+            caveat=caveat(report.checks),
+            figures=history.figures_of(report),
+            notes=report.result.assumptions if report.result else [],
+            **values,
+        )
+    )
+
+
+@cache
+def _templates() -> jinja2.Environment:
+    templates = jinja2.Environment(
+        loader=jinja2.PackageLoader("verify.report"),
+        autoescape=True,
+        undefined=jinja2.StrictUndefined,
+        finalize=lambda value: value if type(value) is Markup else printable(str(value)),
+        trim_blocks=True,
+        lstrip_blocks=True,
+    )
+    templates.filters |= {"signed": signed, "cell": _cell}
+    return templates
+
+
+def _symbols(symbols: list[str]) -> str:
+    return ", ".join(symbols) if len(symbols) <= MOST_SYMBOLS else f"{len(symbols):,} symbols"
+
+
+def _witness(report: Report) -> dict[str, pd.DataFrame]:
+    """The reproducer's rows about the cut, in the columns that the leak reads."""
+    if report.reproducer is None:
+        return {}
+    real, edited = report.reproducer
+    agree = 0
+    if size := min(len(real), len(edited)):
+        ours, theirs = (t.iloc[:size].reset_index(drop=True) for t in (real, edited))
+        agree = int(((ours == theirs) | (ours.isna() & theirs.isna())).all(axis=1).cumprod().sum())
+    start = max(agree - WITNESS_ROWS // 2, 0)
+    read = report.check("causality").evidence["columns"] or ["close"]
+    wanted = {"symbol", *map(str.lower, read)}
+    tables = {"On the real bars": real, "With the future changed": edited}
+    shown = {}
+    for title, table in tables.items():
+        rows = table.iloc[start : start + WITNESS_ROWS]
+        rows = rows.reset_index(drop=not isinstance(rows.index, pd.DatetimeIndex))
+        names = [n for n in rows if str(n).lower() in wanted or rows[n].dtype.kind == "M"]
+        shown[title] = rows[names or rows.columns].iloc[:, :6]
+    return shown
+
+
+def _search(table: pd.DataFrame | None) -> dict[str, Any] | None:
+    if table is None:
+        return None
+    if "test_start" in table:
+        title, rows = "Walk-forward folds", table.tail(MOST_FOLDS)
+    else:
+        best = table.sort_values("sharpe", ascending=False, kind="stable")
+        title, rows = "Variants, best first", best.head(MOST_VARIANTS)
+    return {"title": title, "rows": rows.dropna(axis=1, how="all"), "total": len(table)}
+
+
+def _cell(value: object, column: object = "") -> str:
+    if value is None or value is pd.NaT or (isinstance(value, float) and math.isnan(value)):
+        return ""
+    if isinstance(value, pd.Timestamp):
+        return spell_time(value)
+    if not isinstance(value, float):
+        return str(value)
+    if column in ("total_return", "test_return"):
+        return signed(value)
+    return f"{value:.2f}" if str(column).endswith("sharpe") else f"{value:.6g}"
+
+
+def _terms(inputs: Mapping[str, Any], foreign: bool) -> dict[str, str]:
+    """What the certificate says that the verdict was about."""
+    settings, trials = dict(inputs["settings"]), inputs["trials"]
+    terms = {
+        "Trials": f"{trials['count']:,}, {trials['basis']}",
+        "Looks at the holdout": inputs["holdout"] is not None and trials["looks"],
+        "Claims": inputs["claims"],
+    }
+    if foreign:
+        terms |= {"Risk-free rate": settings["risk_free"], "Curve hash": inputs["data"]}
+    else:
+        terms = {
+            "Parameters": inputs["strategy"]["params"],
+            "Fees": settings.pop("fees"),
+            "Slippage": settings.pop("slippage"),
+            "Starting cash": f"{float(settings.pop('initial_cash')):,.2f}",
+            "Risk limits": settings.pop("limits") or "none",
+            **terms,
+            "Settings": {name: value for name, value in settings.items() if value},
+            "Probes": inputs["probes"],
+            "Code hash": inputs["strategy"]["code"],
+            "Data hash": inputs["data"],
+        }
+    return {name: _spelled(value) for name, value in terms.items() if value}
+
+
+def _spelled(value: object) -> str:
+    if not isinstance(value, dict):
+        return str(value)
+    fields = {k: v for k, v in value.items() if v is not None}
+    kind = fields.pop("type", None) if "sha256" in fields or len(fields) > 1 else None
+    if kind and "sha256" in fields:
+        return f"{kind}(#{str(fields['sha256'])[:8]})"
+    listed = ", ".join(f"{name}={_spelled(item)}" for name, item in fields.items())
+    return f"{kind}({listed})" if kind else listed
