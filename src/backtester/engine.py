@@ -114,6 +114,7 @@ class Engine:
     def _conclude(self, inputs: Inputs) -> Result:
         if self._result is None:
             self._result = Result(self._run, inputs)
-            for callback in [] if _is_muted.get() else list(_callbacks):
-                callback(self._result)
+            with contextlib.ExitStack() as stack:  # so that one's error does not skip the others
+                for callback in [] if _is_muted.get() else reversed(_callbacks):
+                    stack.callback(callback, self._result)
         return self._result

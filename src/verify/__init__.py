@@ -1,32 +1,45 @@
 """Judges a strategy: probes it for look-ahead, prices costs and selection, and certifies it."""
 
-from verify.certificates.certificate import Certificate
+from verify.certificates.certificate import Certificate, CertificateError
+from verify.certificates.signing import keygen
 from verify.checks.check import Category, Check, Status, Verdict
 from verify.features.check import check_backtesting, check_features
 from verify.features.report import Assessment, FeatureReport
 from verify.foreign import verify_equity, verify_returns
+from verify.gate.approval import Approval, GateError, require_pass
 from verify.judge import verify_run, verify_strategy
+from verify.rechecking import Recheck, recheck
 from verify.report.report import Report
 from verify.selection.grid import verify_grid
 from verify.selection.journal import Journal, JournalError, keep_journal
 from verify.selection.walk_forward import walk_forward
 from verify.subjects.loading import LoadError
+from verify.testing import assert_causal, assert_passes
 
 __all__ = [
+    "Approval",
     "Assessment",
     "Category",
     "Certificate",
+    "CertificateError",
     "Check",
     "FeatureReport",
+    "GateError",
     "Journal",
     "JournalError",
     "LoadError",
+    "Recheck",
     "Report",
     "Status",
     "Verdict",
+    "assert_causal",
+    "assert_passes",
     "check_backtesting",
     "check_features",
     "keep_journal",
+    "keygen",
+    "recheck",
+    "require_pass",
     "verify_equity",
     "verify_grid",
     "verify_returns",

@@ -12,8 +12,8 @@ from backtester.metrics import periods_per_year
 from backtester.settings import Settings
 from backtester.times import spell_time
 from verify.case import DEFAULT_CASH, Case, Claims, earlier_of
-from verify.certificates.certificate import issue
 from verify.certificates.documents import describe_strategy
+from verify.certificates.issuing import issue
 from verify.checks import CHECKS
 from verify.curves.curve import Curve
 from verify.report.report import Report
@@ -116,8 +116,8 @@ def _judge(
     evidence = replace(case.evidence(), foreign=(curve, baseline), trials=trials)
     checks = tuple(check(evidence) for check in CHECKS)
     name, identity = str(equity.name or "equity curve"), describe_strategy(prices, {}, None)
-    certificate = issue(name, identity, case, evidence, checks, {"kind": "curve"})
-    return Report(name, checks, None, {}, certificate)
+    certificate = issue(name, identity, {}, case, evidence, checks)
+    return Report(name, checks, None, {}, certificate, case=case)
 
 
 def _aligned(market: "pd.Series[Any]", index: Any) -> Any:

@@ -30,7 +30,7 @@ def gather(subject: StrategySubject, case: Case, probes: bool = True) -> Evidenc
 def _observe(runner: Runner, subject: StrategySubject, case: Case, probes: bool) -> Evidence:
     data, settings = case.data, subject.settings
     loaded = runner.describe(identify=True)
-    evidence = replace(case.evidence(), trial=loaded.trial, description=loaded.description)
+    evidence = replace(case.evidence(), keys=loaded.keys, description=loaded.description)
     if (description := loaded.description) is None:
         return replace(evidence, crash=loaded.crash)
     reply = runner.real(settings.first_bar(data)) if probes else runner.once()

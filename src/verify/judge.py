@@ -4,20 +4,18 @@ from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any, Unpack
 
-import pandas as pd
-
 from backtester import FeeModel, Result, Signal, SlippageModel
 from backtester.data.market import DataLike
 from backtester.errors import UsageTypeError
 from verify.case import Case, Claims, RunOptions, VerifyOptions, earlier_of
-from verify.certificates.certificate import issue
 from verify.certificates.documents import describe_strategy, plain
 from verify.certificates.identity import sha256_of
+from verify.certificates.issuing import Searched, issue
 from verify.checks import CHECKS
 from verify.checks.evidence import Evidence
 from verify.gathering import gather
 from verify.report.report import Report
-from verify.selection.journal import _key_of as key_of_run
+from verify.selection.journal import key_of_run
 from verify.selection.windows import Holdout
 from verify.subjects.crash import Crash
 from verify.subjects.loading import MemorySource, Source, source_of
@@ -82,9 +80,8 @@ def run_strategy(source: Source, case: Case) -> Result | Crash:
 
 
 def _rerun(result: Result, source: Source, case: Case) -> Evidence:
-    unchecked = replace(
-        case.evidence(), result=result, trial=key_of_run(result, plain(dict(result.inputs.params)))
-    )
+    key = key_of_run(result, plain(dict(result.inputs.params)))
+    unchecked = replace(case.evidence(), result=result, keys=(key,))
     if source.stale:
         return replace(unchecked, not_rerun=source.stale)
     evidence = rerun = gather(case.subject(source), case)
@@ -110,7 +107,7 @@ def _mismatch(claimed: Result, rerun: Evidence) -> str | None:
 
 
 def _counted(source: Source, params: Mapping[str, Any], evidence: Evidence, case: Case) -> Evidence:
-    key = evidence.trial or sha256_of(_identity(source, evidence))
+    key = evidence.keys[0] if evidence.keys else sha256_of(_identity(source, evidence))
     made = [case.trial(key, source.name, params, case.scored)]
     return replace(evidence, trials=case.tally.settle(case.data, made, 1, case.holdout))
 
@@ -129,11 +126,13 @@ def conclude(
     params: Mapping[str, Any],
     evidence: Evidence,
     case: Case,
-    search: tuple[Mapping[str, Any], pd.DataFrame] | None = None,
+    search: Searched | None = None,
 ) -> Report:
-    """Put the evidence to the checks. A `search` is its terms, and its table for the Report."""
+    """Put the evidence to the checks, and certify the verdict."""
     checks = tuple(check(evidence) for check in CHECKS)
-    terms, table = search or (None, None)
-    certificate = issue(source.name, _identity(source, evidence), case, evidence, checks, terms)
+    identity, table = _identity(source, evidence), search.table if search else None
+    certificate = issue(source.name, identity, params, case, evidence, checks, search)
     reproducer = evidence.leak.reproducer.tables(case.data.sheet) if evidence.leak else None
-    return Report(source.name, checks, evidence.result, params, certificate, reproducer, table)
+    return Report(
+        source.name, checks, evidence.result, params, certificate, reproducer, table, case
+    )

@@ -1,20 +1,29 @@
-"""The record of a verdict and of exactly what it was about."""
+"""The record of a verdict and of exactly what it was about. Reading one runs no code."""
 
 import copy
+import json
 import os
-from collections.abc import Mapping, Sequence
-from importlib.metadata import version
-from typing import Any
+from collections.abc import Mapping
+from functools import cache
+from pathlib import Path
+from typing import Any, TypeAlias
 
-from verify.case import Case
-from verify.certificates.documents import fields_of, plain, to_json, write_atomically
-from verify.certificates.identity import data_digest, file_digest, sha256_of
-from verify.checks.check import Check, Verdict, verdict_of
-from verify.checks.evidence import Evidence
+from backtester import UsageError
+from backtester.data.market import FilePath
+from verify.certificates import signing
+from verify.certificates.documents import to_json
+from verify.certificates.identity import sha256_of
+from verify.checks.check import Verdict
+from verify.writing import write_atomically
 
 SCHEMA = "probation/strategy-verdict/1"
-# The others say where and how fast the probes run, which changes no result.
-DECISIVE_OPTIONS = ("exhaustive", "max_calls", "seed", "trained_until")
+SCHEMA_FILE = Path(__file__).with_name("strategy-verdict-1.schema.json")
+IN_FOLDER = "certificate.json"
+EDITED = "The certificate was changed after it was issued"
+
+
+class CertificateError(UsageError):
+    """It cannot be read, or is not as it was issued."""
 
 
 class Certificate:
@@ -22,6 +31,14 @@ class Certificate:
 
     def __init__(self, document: Mapping[str, Any]) -> None:
         self._document = copy.deepcopy(dict(document))
+
+    @classmethod
+    def load(cls, path: FilePath) -> "Certificate":
+        """From its file, or a folder of `report.save`. Refuses one that has been edited."""
+        document = document_of(path)
+        if faults := faults_of(document):
+            raise CertificateError(f"{path}: {faults[0]} Verify the strategy again.")
+        return cls(document)
 
     @property
     def id(self) -> str:
@@ -34,51 +51,90 @@ class Certificate:
     def to_dict(self) -> dict[str, Any]:
         return copy.deepcopy(self._document)
 
-    def save(self, path: str | os.PathLike[str]) -> None:
-        write_atomically(path, to_json(self._document))
+    def signed(self, private_key: signing.Key) -> "Certificate":
+        """A copy, signed over the whole document with a key of `keygen`."""
+        if faults := faults_of(self._document):
+            raise CertificateError(f"{faults[0]} It will not be signed.")
+        return Certificate(signing.signed(self._document, private_key))
+
+    def save(self, path: FilePath, *, sign: signing.Key | None = None) -> None:
+        write_atomically(path, to_json((self.signed(sign) if sign else self)._document))
 
     def __repr__(self) -> str:
         return f"<Certificate {self.id[:16]}: {self.verdict}>"
 
 
-def issue(
-    name: str,
-    strategy: Mapping[str, Any],
-    case: Case,
-    evidence: Evidence,
-    checks: Sequence[Check],
-    search: Mapping[str, Any] | None,
-) -> Certificate:
-    data, result = evidence.data, evidence.result
-    inputs = {
-        "data": data_digest(data),
-        "strategy": strategy,
-        "settings": fields_of(case.settings),
-        "probes": {name: plain(getattr(evidence.probing, name)) for name in DECISIVE_OPTIONS},
-        "model_files": [file_digest(file) for file in evidence.probing.model_files],
-        "trials": {name: getattr(evidence.trials, name) for name in ("count", "basis", "looks")},
-        "search": search,
-        "holdout": case.holdout,
-        "claims": dict(sorted(case.claims.items())),
-        "n_seeds": case.n_seeds,
-    }
-    verdict = verdict_of(checks).value
-    return Certificate(
-        {
-            "schema": SCHEMA,
-            "id": sha256_of({"schema": SCHEMA, "inputs": inputs, "verdict": verdict}),
-            "verdict": verdict,
-            "inputs": inputs,
-            "about": {
-                "strategy": name,
-                "symbols": list(data.symbols),
-                "bars": len(data.timeline),
-                "first": plain(data.index[0]),
-                "last": plain(data.index[-1]),
-                "probation": version("probation"),
-            },
-            "checks": [fields_of(check) for check in checks],
-            "metrics": result and fields_of(result.metrics),
-            "baseline": result and fields_of(result.baseline.metrics),
-        }
-    )
+CertificateLike: TypeAlias = Certificate | FilePath
+
+
+def id_of(inputs: Mapping[str, Any], verdict: str) -> str:
+    return sha256_of({"schema": SCHEMA, "inputs": inputs, "verdict": verdict})
+
+
+def sealed(document: Mapping[str, Any]) -> dict[str, Any]:
+    """As JSON will give it back, with a digest of all the rest."""
+    body = {name: document[name] for name in document if name not in ("digest", "signature")}
+    body = json.loads(json.dumps(body, allow_nan=False))
+    return {**body, "digest": sha256_of(body)}
+
+
+def faults_of(document: Mapping[str, Any]) -> list[str]:
+    """The signs that it is not as it was issued."""
+    if sealed(document)["digest"] != document["digest"]:
+        return [f"{EDITED}: its digest does not match its contents."]
+    if id_of(document["inputs"], document["verdict"]) != document["id"]:
+        return [f"{EDITED}: its id is not that of its inputs and verdict."]
+    if "signature" in document and not signing.is_authentic(document):
+        return [f"{EDITED}: its signature does not match its contents."]
+    return []
+
+
+def document_of(certificate: CertificateLike) -> dict[str, Any]:
+    """It has the schema's shape, but may have been edited."""
+    if isinstance(certificate, Certificate):
+        name, content = "The certificate", json.dumps(certificate._document, default=str).encode()
+    elif isinstance(certificate, str | os.PathLike):
+        name, content = str(certificate), _content(Path(certificate).expanduser())
+    else:
+        hint = " Pass report.certificate." * hasattr(certificate, "certificate")
+        raise CertificateError(
+            f"A certificate is a Certificate or a path, not a {type(certificate).__name__}.{hint}"
+        )
+    try:
+        document = json.loads(content, object_pairs_hook=_without_repeats)
+        json.dumps(document, allow_nan=False)
+        schema = document.get("schema") if isinstance(document, dict) else None
+        fault = next(_validator().iter_errors(document), None) if schema == SCHEMA else None
+    except (ValueError, RecursionError) as error:
+        raise CertificateError(f"{name} is not valid JSON ({error}). Save it again.") from None
+    if schema != SCHEMA:
+        is_later = str(schema).startswith(SCHEMA[:-1])
+        advice = "Upgrade Probation to read it." if is_later else "Pass a file saved by verify."
+        raise CertificateError(f"{name} is not a certificate of the kind {SCHEMA}. {advice}")
+    if fault:
+        raise CertificateError(
+            f"{name} is damaged at {fault.json_path}: {fault.message[:200]}. Verify again."
+        )
+    return dict(document)
+
+
+def _content(path: Path) -> bytes:
+    try:
+        return (path / IN_FOLDER if path.is_dir() else path).read_bytes()
+    except (OSError, ValueError) as error:
+        cause = getattr(error, "strerror", error)
+        raise CertificateError(f"Cannot read {path}: {cause}. Check the path.") from None
+
+
+def _without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+    """With a key twice, a person might read one value and the gate the other."""
+    if len(found := dict(pairs)) < len(pairs):
+        raise ValueError("it has a key twice")
+    return found
+
+
+@cache
+def _validator() -> Any:
+    from jsonschema import Draft202012Validator
+
+    return Draft202012Validator(json.loads(SCHEMA_FILE.read_bytes()))

@@ -1,25 +1,23 @@
-"""Values as strict JSON, and files that are written whole or not at all."""
+"""Values and strategies as strict JSON."""
 
 import dataclasses
 import inspect
 import json
 import math
-import os
-import secrets
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from decimal import Decimal
 from enum import Enum
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from backtester import Signal, UsageError
+from backtester import Signal
 from backtester.isolation.origin import is_user_defined
 from backtester.money import EXACT
 from backtester.times import spell_time
-from verify.certificates.identity import digest, sha256_of
+from verify.certificates.identity import digest
+from verify.writing import write_atomically as write_atomically
 
 
 def plain(value: Any) -> Any:
@@ -48,8 +46,13 @@ def plain(value: Any) -> Any:
     return {"type": type(value).__name__, "sha256": digest(value)}
 
 
-def fields_of(record: Any) -> dict[str, Any]:
-    return {field.name: plain(getattr(record, field.name)) for field in dataclasses.fields(record)}
+def native(value: Any) -> Any:
+    return value.item() if isinstance(value, np.integer | np.floating | np.bool_) else value
+
+
+def fields_of(record: Any, skip: Collection[str] = ()) -> dict[str, Any]:
+    names = (field.name for field in dataclasses.fields(record) if field.name not in skip)
+    return {name: plain(getattr(record, name)) for name in names}
 
 
 def describe_strategy(code: object, params: Mapping[str, Any], rebalance: object) -> dict[str, Any]:
@@ -63,12 +66,12 @@ def describe_strategy(code: object, params: Mapping[str, Any], rebalance: object
     }
 
 
-def trial_key(strategy: object) -> str:
+def trial_key(strategy: object, compiled: bool = False) -> str:
     """What makes one trial another: an instance's code and state, or a Signal's parameters."""
     if not isinstance(strategy, Signal):
-        return digest(strategy)
+        return digest(strategy, compiled)
     params = with_defaults(strategy.function, strategy.params, given=1)
-    return sha256_of(describe_strategy(strategy.function, params, strategy.rebalance))
+    return digest([strategy.function, sorted(params.items()), strategy.rebalance], compiled)
 
 
 def with_defaults(code: Any, params: Mapping[str, Any], given: int = 0) -> dict[str, Any]:
@@ -80,19 +83,3 @@ def with_defaults(code: Any, params: Mapping[str, Any], given: int = 0) -> dict[
 
 def to_json(document: Any) -> str:
     return json.dumps(document, indent=2, allow_nan=False) + "\n"
-
-
-def write_atomically(path: str | os.PathLike[str], text: str) -> None:
-    target = Path(path)
-    draft = target.parent / f".{target.name}.{secrets.token_hex(4)}"
-    try:
-        try:
-            with draft.open("x", encoding="utf-8", newline="\n") as file:
-                file.write(text)
-                file.flush()
-                os.fsync(file.fileno())
-            draft.replace(target)
-        finally:
-            draft.unlink(missing_ok=True)
-    except OSError as error:
-        raise UsageError(f"Cannot write {target}: {error.strerror}. Choose another path.") from None

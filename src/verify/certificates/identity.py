@@ -21,7 +21,7 @@ from backtester.data.sheet import FIELDS
 from backtester.isolation.origin import is_user_defined, is_user_file, is_user_module
 from backtester.isolation.reach import operands, reached_globals
 from backtester.money import EXACT
-from verify.certificates.source_text import canonical_code
+from verify.certificates.source_text import canonical_code, instructions
 
 # Python keeps these in a class or module by itself, and some name the file or a line.
 BOOKKEEPING = {
@@ -33,14 +33,20 @@ BOOKKEEPING = {
 }
 
 
+def canonical(document: Any) -> bytes:
+    return json.dumps(document, sort_keys=True, separators=(",", ":")).encode()
+
+
 def sha256_of(document: Any) -> str:
-    text = json.dumps(document, sort_keys=True, separators=(",", ":"))
-    return hashlib.sha256(text.encode()).hexdigest()
+    return hashlib.sha256(canonical(document)).hexdigest()
 
 
-def digest(thing: object) -> str:
-    """Of an object's state, and of the user's own code and globals that it reaches."""
-    return sha256_of(_Walk().describe(thing))
+def digest(thing: object, compiled: bool = False) -> str:
+    """Of an object's state, and of the user's own code and globals that it reaches.
+
+    Code counts by its source where that is at hand, unless `compiled`.
+    """
+    return sha256_of(_Walk(compiled).describe(thing))
 
 
 def file_digest(path: Path) -> str:
@@ -67,7 +73,8 @@ def data_digest(data: MarketData) -> str:
         [str(sheet.frame.columns[at]), digest(sheet.frame.iloc[rows, at].to_numpy())]
         for at in sheet.extras
     ]
-    return sha256_of([data.symbols if len(bars) > 1 else None, str(data.zone), bars, extras])
+    names = data.symbols if len(bars) > 1 else None
+    return sha256_of([names, str(data.zone), sheet.provenance.stamps, bars, extras])
 
 
 def _array(values: Any) -> list[Any]:
@@ -79,7 +86,8 @@ def _array(values: Any) -> list[Any]:
 
 
 class _Walk:
-    def __init__(self) -> None:
+    def __init__(self, compiled: bool = False) -> None:
+        self._spell = instructions if compiled else canonical_code
         self.functions: list[FunctionType] = []
         self._module_text = cache(_user_module_text)
         self._path: list[int] = []
@@ -164,7 +172,7 @@ class _Walk:
         self.functions.append(function)
         imported = operands(function.__code__, "IMPORT_NAME")
         return [
-            canonical_code(function.__code__),
+            self._spell(function.__code__),
             self.describe([function.__defaults__, function.__kwdefaults__]),
             self._cells(function.__closure__),
             self._members(reached_globals(function)),

@@ -1,7 +1,10 @@
 """A function's code in a form that paths, comments and line ends do not change."""
 
 import ast
+import bisect
+import dis
 import functools
+import inspect
 import linecache
 import warnings
 from types import CodeType
@@ -10,6 +13,9 @@ from typing import Any
 from backtester.isolation.reach import nested_code
 
 DEFINITIONS = (ast.FunctionDef, ast.AsyncFunctionDef, ast.Lambda)
+SCAFFOLDING = {"PUSH_NULL", "NOP", "EXTENDED_ARG"}
+JUMPS = {*dis.hasjrel, *dis.hasjabs}
+STARRED = inspect.CO_VARARGS | inspect.CO_VARKEYWORDS
 
 
 def canonical_code(code: CodeType) -> Any:
@@ -20,12 +26,34 @@ def canonical_code(code: CodeType) -> Any:
     candidates = nodes.get((code.co_firstlineno, code.co_name), [])
     if len(candidates) == 1 and (code.co_firstlineno, shape) in shapes:
         return ast.unparse(candidates[0])
-    return shape
+    return instructions(code)
+
+
+def instructions(code: CodeType) -> Any:
+    """Its bytecode, less what depends on whether it was compiled in a file or on its own."""
+    compiled: Any = dis.Bytecode(code)
+    kept = [step for step in compiled if step.opname not in SCAFFOLDING]
+    offsets = [step.offset for step in kept]
+
+    def argument(step: dis.Instruction) -> object:
+        if step.opcode in JUMPS:
+            return bisect.bisect_left(offsets, step.argval)
+        if isinstance(step.argval, CodeType):
+            return instructions(step.argval)
+        return _constant(
+            code.co_consts[step.arg or 0] if step.opcode in dis.hasconst else step.argval
+        )
+
+    steps = [(step.opname.replace("LOAD_METHOD", "LOAD_ATTR"), argument(step)) for step in kept]
+    guards = [[bisect.bisect_left(offsets, at) for at in e[:3]] for e in compiled.exception_entries]
+    arguments = code.co_posonlyargcount, code.co_argcount, code.co_kwonlyargcount
+    return steps, guards, code.co_varnames, arguments, code.co_flags & STARRED
 
 
 def _shape(code: CodeType) -> tuple[Any, ...]:
     constants = tuple(map(_constant, code.co_consts))
-    return code.co_code.hex(), code.co_names, code.co_varnames, code.co_argcount, constants
+    steps = code.co_code, code.co_exceptiontable
+    return steps, code.co_names, code.co_varnames, code.co_argcount, constants
 
 
 def _constant(value: object) -> object:

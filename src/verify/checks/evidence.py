@@ -28,7 +28,7 @@ class Evidence:
     claims: Mapping[str, float] = field(default_factory=dict)
     holdout: int | None = None  # the position in data.timeline of its first bar
     walked_forward: bool = False
-    trial: str | None = None  # its key in a journal
+    keys: tuple[str, ...] = ()  # of its code and state. A journal knows it by the first
     description: Description | None = None
     accesses: tuple[Access, ...] = ()
     result: Result | None = None

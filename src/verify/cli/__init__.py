@@ -2,7 +2,7 @@
 
 import typer
 
-from verify.cli import check, demo, lint, replay, run, traps, verify
+from verify.cli import certificates, check, demo, lint, replay, run, traps, verify
 
 app = typer.Typer(
     help="A trading strategy must pass Probation before it touches real money.",
@@ -14,6 +14,9 @@ app = typer.Typer(
 app.command()(demo.demo)
 app.command()(run.run)
 app.command()(verify.verify)
+app.command()(certificates.recheck)
+app.command()(certificates.keygen)
+app.command()(certificates.gate)
 app.command()(check.check)
 app.command()(check.check_bt)
 app.command()(replay.replay)

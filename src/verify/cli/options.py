@@ -38,6 +38,13 @@ Params = Annotated[
     list[str] | None, Option(help="A parameter; repeat for more.", metavar="NAME=VALUE")
 ]
 JournalFile = Annotated[Path | None, Option(help="Record and count trials in this SQLite file.")]
+ModelFiles = Annotated[
+    list[Path] | None,
+    Option("--model-file", help="A file that the code may read; repeat for more."),
+]
+ActionsFile = Annotated[Path | None, Option(help="Splits, dividends, delistings, as CSV.")]
+Jobs = Annotated[int, Option(help="Worker processes.")]
+StrategyFile = Annotated[str, Argument(help="file.py, or file.py:name.")]
 Json = Annotated[bool, Option("--json", help="Print JSON alone on stdout.")]
 
 
@@ -48,7 +55,9 @@ def _number(help: str) -> Any:
 
 @dataclass(frozen=True)
 class Prices:
-    data: Annotated[Path, Option(help="Prices: a CSV or Parquet file, or a folder of them.")]
+    data: Annotated[
+        Path | None, Option(help="Prices: a CSV or Parquet file, or a folder of them.")
+    ] = None
     symbol: Annotated[str | None, Option(help="Name for a file with no symbol column.")] = None
     column: Annotated[
         list[str] | None,
@@ -68,6 +77,8 @@ class Prices:
     ] = False
 
     def market_data(self) -> MarketData:
+        if self.data is None:
+            raise UsageError("Give the prices with --data FILE.")
         spellings = "dayfirst", "date_format", "decimal", "encoding"
         names = "symbol", *spellings, "timezone", "stamps", "adjust", "keep_headers"
         options = {name: getattr(self, name) for name in names}
@@ -95,11 +106,8 @@ class Probes(Isolation):
     exhaustive: Annotated[bool, Option("--exhaustive", help="Also try every prefix.")] = False
     max_calls: Annotated[int, Option(help="Probes in the plan.")] = DEFAULT_CALLS
     seed: Annotated[int, Option(help="Seeds the plan.")] = 0
-    jobs: Annotated[int, Option(help="Worker processes.")] = 1
-    model_files: Annotated[
-        list[Path] | None,
-        Option("--model-file", help="A file that the code may read; repeat for more."),
-    ] = None
+    jobs: Jobs = 1
+    model_files: ModelFiles = None
     trained_until: Annotated[
         str | None, Option(help="Vouch that its models saw nothing after this date.")
     ] = None
@@ -107,8 +115,8 @@ class Probes(Isolation):
 
 @dataclass(frozen=True)
 class Backtest:
-    strategy: Annotated[str, Argument(help="file.py, or file.py:name.")]
-    slippage_bps: Annotated[str, _number("Slippage on every fill, in basis points.")]
+    strategy: StrategyFile
+    slippage_bps: Annotated[str | None, _number("Slippage on every fill. Required.")] = None
     fee_bps: Annotated[str | None, _number("Commission, in basis points.")] = None
     fee_flat: Annotated[str | None, _number("Or: commission per fill.")] = None
     fee_per_share: Annotated[str | None, _number("Or: commission per share.")] = None
@@ -126,7 +134,7 @@ class Backtest:
     borrow_bps: Annotated[str | None, _number("Allow shorts, at this yearly fee.")] = None
     gross_limit: Annotated[str | None, _number("Most longs plus shorts, over equity.")] = None
     limits: Annotated[Path | None, Option(help="Risk limits, as a TOML file.")] = None
-    actions: Annotated[Path | None, Option(help="Splits, dividends, delistings, as CSV.")] = None
+    actions: ActionsFile = None
     volume_cap: Annotated[str | None, _number("Most of a bar's volume to take: 0.1.")] = None
     baseline: Annotated[str | None, Option(help="Symbol to buy and hold for comparison.")] = None
     risk_free: Annotated[float, Option(help="Yearly rate: 0.04 for 4%.")] = 0.0
@@ -139,6 +147,8 @@ class Backtest:
         return int(self.rebalance) if str(self.rebalance).isdecimal() else self.rebalance  # type: ignore[arg-type]
 
     def costs(self) -> dict[str, Any]:
+        if self.slippage_bps is None:
+            raise UsageError("Costs are required: give --slippage-bps, such as 5.")
         slippage = FixedBpsSlippage(to_number(self.slippage_bps, "--slippage-bps"))
         cash = to_number(self.cash, "--cash")
         return {"initial_cash": cash, "fees": self._fees(), "slippage": slippage}

@@ -2,42 +2,23 @@
 
 import inspect
 import io
-import tomllib
-from decimal import Decimal
 from pathlib import Path
 
 import pandas as pd
 
 from backtester import RiskLimits, UsageError
-
-
-def _text(path: Path) -> str:
-    try:
-        content = path.read_bytes()
-        utf_16 = content[:2] in (b"\xff\xfe", b"\xfe\xff")
-        return content.decode("utf-16" if utf_16 else "utf-8-sig")
-    except (OSError, UnicodeError) as error:
-        raise UsageError(
-            f"Cannot read {path}: {error}. Check the path, and save it as UTF-8."
-        ) from None
+from verify.toml_files import read_text, read_toml, require_known
 
 
 def read_limits(path: Path) -> RiskLimits:
-    try:
-        given = tomllib.loads(_text(path), parse_float=Decimal)
-    except tomllib.TOMLDecodeError as error:
-        raise UsageError(
-            f"{path} is not TOML: {error}. Write lines like max_drawdown = 0.2."
-        ) from None
-    known = inspect.signature(RiskLimits).parameters
-    if unknown := given.keys() - known.keys():
-        raise UsageError(f"{path} has the key {min(unknown)!r}. The limits are {', '.join(known)}.")
+    given = read_toml(path, "max_drawdown = 0.2")
+    require_known(given, inspect.signature(RiskLimits).parameters, path)
     return RiskLimits(**given)
 
 
 def read_actions(path: Path) -> pd.DataFrame:
     """Cells stay text, so that amounts are exact and a symbol keeps its zeros."""
-    lines = [line for line in _text(path).splitlines() if line.strip(' \t,;"')]
+    lines = [line for line in read_text(path).splitlines() if line.strip(' \t,;"')]
     header = next((n for n, line in enumerate(lines) if "symbol" in line.lower()), 0)
     separator = max(",;\t|", key="".join(lines[header : header + 1]).count)
     try:

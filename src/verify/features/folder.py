@@ -4,8 +4,6 @@ import hashlib
 import io
 import json
 import os
-import shutil
-import tempfile
 from collections.abc import Mapping
 from dataclasses import asdict, dataclass
 from pathlib import Path
@@ -15,6 +13,7 @@ import pandas as pd
 
 from backtester import UsageError
 from verify.certificates.documents import to_json
+from verify.writing import PRIVATE, write_folder
 
 FORMAT, VERSION = "probation-replay", 1
 MANIFEST, ROWS = "replay.json", "rows.parquet"
@@ -84,7 +83,6 @@ def require_vacant(folder: Path) -> None:
 
 
 def write(folder: Path, recording: Recording) -> None:
-    """Built beside its place and then renamed, which fails if something has got there since."""
     require_vacant(folder)
     rows = recording.rows.to_parquet()
     body = {
@@ -93,29 +91,7 @@ def write(folder: Path, recording: Recording) -> None:
         "rows_sha256": _sha256(rows),
     }
     manifest = {"format": FORMAT, "version": VERSION, **body, "sha256": _checksum(body)}
-    try:
-        target = folder.resolve()
-        target.parent.mkdir(parents=True, exist_ok=True)
-        draft = Path(tempfile.mkdtemp(prefix=f".{target.name}.", dir=target.parent))  # 0700
-        try:
-            _write_private(draft / ROWS, rows)
-            _write_private(draft / MANIFEST, to_json(manifest).encode())
-            if target.is_dir():
-                target.rmdir()
-            draft.rename(target)
-        finally:
-            shutil.rmtree(draft, ignore_errors=True)
-    except OSError as error:
-        raise ReplayError(
-            f"Cannot write {folder}: {error.strerror}. Choose another path."
-        ) from None
-
-
-def _write_private(path: Path, content: bytes) -> None:
-    with open(path, "xb", opener=lambda name, flags: os.open(name, flags, 0o600)) as file:
-        file.write(content)
-        file.flush()
-        os.fsync(file.fileno())
+    write_folder(folder, {ROWS: rows, MANIFEST: to_json(manifest)}, PRIVATE)
 
 
 def read(folder: Path) -> Recording:

@@ -12,6 +12,7 @@ from backtester import FeeModel, SlippageModel
 from backtester.data.market import DataLike
 from backtester.data.sheet import Floats
 from verify.case import Case, Claims, VerifyOptions, prior_of
+from verify.certificates.issuing import Searched
 from verify.checks.evidence import Evidence
 from verify.gathering import gather
 from verify.judge import conclude
@@ -59,10 +60,8 @@ def judge_grid(
     evidence = search.counted(evidence, made, len(variants))
     returns = _returns(search, evidence, seen.stop - seen.start)
     evidence = replace(evidence, trials=replace(evidence.trials, variants=returns))
-    terms = {"kind": "grid", **search.terms}
-    return conclude(
-        search.subject.source, variants[winner], evidence, case, (terms, _table(search))
-    )
+    searched = Searched(variants, None, _table(search))
+    return conclude(search.subject.source, variants[winner], evidence, case, searched)
 
 
 def _returns(search: Search, evidence: Evidence, points: int) -> Variants | None:

@@ -188,11 +188,11 @@ def _record_run(result: Result) -> None:
         inputs, curve = result.inputs, result.portfolio.equity_curve
         first, last = (curve[at].timestamp.value for at in (0, -1))
         params = documents.plain(dict(inputs.params))
-        trial = Trial(_key_of(result, params), inputs.name, params, first, last)
+        trial = Trial(key_of_run(result, params), inputs.name, params, first, last)
         journal.record(inputs.data, [trial])
 
 
-def _key_of(result: Result, params: Mapping[str, Any]) -> str:
+def key_of_run(result: Result, params: Mapping[str, Any]) -> str:
     try:
         return documents.trial_key(result.inputs.strategy.restore())
     except Exception:

@@ -5,7 +5,6 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from verify.case import Case
-from verify.certificates.documents import plain
 from verify.certificates.identity import digest
 from verify.checks.evidence import Evidence
 from verify.selection.journal import Trial
@@ -35,12 +34,6 @@ class Search:
         bench, identify = Bench(subject, case.data, case.probing), case.tally.journal is not None
         rounds = sweep(bench, windows, len(variants), case.probing, executor, identify)
         return cls(case, subject, variants, rounds)
-
-    @property
-    def terms(self) -> dict[str, Any]:
-        """For the certificate."""
-        ordered = [dict(sorted(variant.items())) for variant in self.variants]
-        return {"variants": plain(ordered), "variants_sha256": digest(ordered)}
 
     @property
     def crashed(self) -> int:

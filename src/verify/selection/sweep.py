@@ -62,7 +62,7 @@ class Bench:
     def __call__(self, task: Task) -> Outcome:
         _, runner, rebooker = self._for(task.window)
         reply = runner.varied(task.identify, variant=task.variant)
-        outcome = Outcome(None, str(reply.crash), reply.trial, reply.accesses)
+        outcome = Outcome(None, str(reply.crash), next(iter(reply.keys), None), reply.accesses)
         if reply.output is None:
             return outcome
         try:

@@ -4,9 +4,8 @@ import itertools
 from collections.abc import Iterable, Mapping
 from typing import Any, TypeAlias
 
-import numpy as np
-
 from backtester import UsageError
+from verify.certificates.documents import native
 from verify.certificates.identity import digest
 
 Grid: TypeAlias = Mapping[str, Iterable[Any]] | Iterable[Mapping[str, Any]]
@@ -25,7 +24,7 @@ def variants_of(grid: Grid, fixed: Mapping[str, Any] | None) -> list[dict[str, A
         raise UsageError(f"A grid is like {EXAMPLE}, or a list of parameter sets.")
     if twice := {name for variant in listed for name in variant} & set(fixed or ()):
         raise UsageError(f"{min(twice)!r} is both in the grid and in params=. Keep one.")
-    whole = [{**(fixed or {}), **{k: _native(v) for k, v in each.items()}} for each in listed]
+    whole = [{**(fixed or {}), **{k: native(v) for k, v in each.items()}} for each in listed]
     keys = (digest(dict(sorted(each.items()))) for each in listed)
     return list(dict(zip(keys, whole, strict=True)).values())
 
@@ -37,7 +36,3 @@ def _values(name: str, values: Any) -> list[Any]:
     if listed := sorted(values, key=repr) if isinstance(values, set) else list(values):
         return listed
     raise UsageError(f"The grid has no value for {name!r}. Give one, or leave it out.")
-
-
-def _native(value: Any) -> Any:
-    return value.item() if isinstance(value, np.integer | np.floating | np.bool_) else value

@@ -10,8 +10,8 @@ import pandas as pd
 from backtester import FeeModel, SlippageModel
 from backtester.data.market import DataLike
 from verify.case import Case, Claims, VerifyOptions, prior_of
-from verify.certificates.documents import plain
 from verify.certificates.identity import sha256_of
+from verify.certificates.issuing import Searched
 from verify.checks import CONDUCT
 from verify.checks.check import verdict_of
 from verify.checks.evidence import Evidence
@@ -64,15 +64,15 @@ def judge_walk(
 ) -> Report:
     search = Search.run(strategy, variants, [fold.train for fold in planned], case, executor)
     evidence = _stitched(search, planned)
-    terms = {"kind": "walk_forward", **search.terms, "folds": plain(planned)}
     source, deployed = search.subject.source, variants[search.rounds[-1].winner]
     made = search.trials(Window(case.scored.start, planned[-1].train.stop), tuning=True)
     if made:
-        key = sha256_of([[trial.key for trial in made], terms["folds"]])
+        key = sha256_of([[trial.key for trial in made], planned])
         tested = Window(planned[0].test.start, case.scored.stop)
         made.append(case.trial(key, f"{source.name}, walked forward", deployed, tested))
     evidence = replace(search.counted(evidence, made, 1), walked_forward=True)
-    return conclude(source, deployed, evidence, case, (terms, _table(search, planned, evidence)))
+    searched = Searched(variants, planned, _table(search, planned, evidence))
+    return conclude(source, deployed, evidence, case, searched)
 
 
 def _stitched(search: Search, planned: Sequence[Fold]) -> Evidence:

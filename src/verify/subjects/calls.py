@@ -38,14 +38,14 @@ class Call:
     trace: bool = False
     quiet: bool = True  # a hundred repeats of what the code prints would bury the report
     changes: Mapping[str, Any] = field(default_factory=dict)  # to the subject's fields
-    identify: bool = False  # for a strategy: give its key as a trial
+    identify: bool = False  # for a strategy: give the keys that identify it
 
 
 @dataclass
 class Reply:
     output: Output | None = None
     description: Description | None = None
-    trial: str | None = None
+    keys: tuple[str, ...] = ()
     crash: Crash | None = None
     misused: bool = False  # the crash is a UsageError
     accesses: tuple[Access, ...] = ()
@@ -82,7 +82,7 @@ class Handler:
             steps = stack.enter_context(tracing(sheet, probe.until)) if probe and call.trace else []
             try:
                 if call.identify:
-                    reply.trial = subject.identify()
+                    reply.keys = subject.identify()
                 if probe is None:
                     reply.description = subject.describe(sheet)
                 else:

@@ -44,20 +44,18 @@ class StrategySubject:
 
     def describe(self, sheet: Sheet) -> Description:
         with self._loaded() as (code, params):
-            bound, rows = self._bound_params(code, params), len(sheet.timeline)
-            if not isinstance(code, Signal):
-                build = partial(code, **params) if inspect.isclass(code) else None
-                return Description.of(code, bound, rows, self.rebalance, build)
-            bound = self._bound_params(code.function, code.params)
-            return Description.of(code.function, bound, rows, code.rebalance)
+            own, bound, rebalance = unpacked(self.source.name, code, params, self.rebalance)
+            instance = partial(code, **params) if inspect.isclass(code) else None
+            return Description.of(own, bound, len(sheet.timeline), rebalance, instance)
 
-    def identify(self) -> str:
-        """As a journal knows it, whether it comes as a class, an instance or a file."""
+    def identify(self) -> tuple[str, str]:
+        """By its source and by its bytecode, whether it comes as a class, an instance or a file."""
         with self._loaded() as (code, params):
             try:
-                return trial_key(self._build(code, params))
+                strategy = build(code, params, self.rebalance)
+                return trial_key(strategy), trial_key(strategy, compiled=True)
             except USER_FAULTS:
-                return digest([code, params])
+                return digest([code, params]), digest([code, params], compiled=True)
 
     def observe(self, sheet: Sheet, until: int) -> Output:
         """An event strategy stops at `until`, so that an invented future cannot overdraw it."""
@@ -75,45 +73,52 @@ class StrategySubject:
     def _loaded(self) -> Iterator[tuple[Any, Mapping[str, Any]]]:
         with self.source.fresh() as (code, params):
             params = params if self.variant is None else params[VARIANTS][self.variant]
-            params = {**params, **self.overrides}
-            if isinstance(code, Signal) and params:
-                yield Signal(code.function, code.params | params, rebalance=code.rebalance), {}
-            else:
-                yield code, params
+            yield code, {**params, **self.overrides}
 
     @contextlib.contextmanager
     def _strategy(self, until: int) -> Iterator[Strategy]:
         with self._loaded() as (code, params):
-            yield self._build(code, params)
+            yield build(code, params, self.rebalance)
 
-    def _build(self, code: Any, params: Mapping[str, Any]) -> Strategy:
-        if inspect.isclass(code):
-            return as_strategy(code(**params))
-        if not isinstance(code, Strategy):
-            return Signal(code, params, rebalance=self.rebalance)
-        if params:
-            raise UsageError(NEEDS_A_CLASS)
-        return code
 
-    def _bound_params(self, code: Any, params: Mapping[str, Any]) -> dict[str, Any]:
-        """The parameters with their defaults. Refuses any that the code cannot take."""
-        if inspect.isclass(code) and not hasattr(code, "on_market_event"):
-            raise UsageError(f"{code.__name__} has no on_market_event(event, data) method.")
-        is_signal = not hasattr(code, "on_market_event")
-        if self.rebalance is not None and not is_signal:
-            raise UsageError("rebalance= is for signal functions. Remove it for this strategy.")
-        if not inspect.isclass(code):
-            self._build(as_strategy(code), {} if is_signal else params)
-            if not is_signal:
-                return {}
-        Signal(code, rebalance=self.rebalance)
-        try:
-            return with_defaults(code, params, given=is_signal)
-        except TypeError as error:
-            raise UsageError(
-                f"{self.source.name} takes {inspect.signature(code)}, but: {error}. "
-                "Check the names of its parameters."
-            ) from None
+def build(code: Any, params: Mapping[str, Any], rebalance: Rebalance) -> Strategy:
+    if inspect.isclass(code):
+        return as_strategy(code(**params))
+    if isinstance(code, Signal) and params:
+        return Signal(code.function, {**code.params, **params}, rebalance=code.rebalance)
+    if not isinstance(code, Strategy):
+        return Signal(code, params, rebalance=rebalance)
+    if params:
+        raise UsageError(NEEDS_A_CLASS)
+    return code
+
+
+def unpacked(
+    name: str, code: Any, params: Mapping[str, Any], rebalance: Rebalance
+) -> tuple[Any, dict[str, Any], Rebalance]:
+    """The user's own code, its parameters with their defaults, and its schedule.
+
+    Refuses any that the code cannot take.
+    """
+    is_signal = not hasattr(code, "on_market_event")
+    if inspect.isclass(code) and is_signal:
+        raise UsageError(f"{code.__name__} has no on_market_event(event, data) method.")
+    if rebalance is not None and not is_signal:
+        raise UsageError("rebalance= is for signal functions. Remove it for this strategy.")
+    if isinstance(code, Signal):
+        return unpacked(name, code.function, {**code.params, **params}, code.rebalance)
+    if not is_signal and not inspect.isclass(code):
+        return build(code, params, None), {}, None
+    if is_signal:
+        as_strategy(code)
+        rebalance = Signal(code, rebalance=rebalance).rebalance
+    try:
+        return code, with_defaults(code, params, given=is_signal), rebalance
+    except TypeError as error:
+        raise UsageError(
+            f"{name} takes {inspect.signature(code)}, but: {error}. "
+            "Check the names of its parameters."
+        ) from None
 
 
 def _weights(weights: Floats, data: MarketData, first: int, rebalance: Rebalance) -> Output:

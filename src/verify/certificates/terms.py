@@ -1,0 +1,68 @@
+"""A run's settings and parameters in a certificate, and the way back from there."""
+
+import ast
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from backtester import (
+    BpsCommission,
+    FixedBpsSlippage,
+    FlatCommission,
+    PerShareCommission,
+    RiskLimits,
+    Shorting,
+    SquareRootSlippage,
+)
+from backtester.settings import Settings
+from verify.certificates.documents import fields_of, native, plain
+from verify.certificates.identity import digest, sha256_of
+
+COST_MODELS = (BpsCommission, FlatCommission, PerShareCommission)
+REBUILT = {
+    kind.__name__: kind
+    for kind in (*COST_MODELS, FixedBpsSlippage, SquareRootSlippage, RiskLimits, Shorting)
+}
+NOT_A_LITERAL = (ValueError, SyntaxError, TypeError, RecursionError, MemoryError)
+
+
+def recorded_settings(settings: Settings) -> dict[str, Any]:
+    """Those that are not set are left out, so that a later option changes no earlier id."""
+    tables = {
+        name: digest([table.frame, table.at, table.key]) for name, table in settings.tables.items()
+    }
+    actions = sha256_of(plain(settings.actions.all)) if settings.actions.all else None
+    fields = fields_of(settings, skip=("actions", "tables"))
+    fields |= {"actions": actions, "tables": tables or None}
+    return {name: value for name, value in fields.items() if value is not None}
+
+
+def rebuilt(recorded: Any) -> Any:
+    """One of our own models from its fields. Any other is known by its hash alone: None."""
+    if (
+        not isinstance(recorded, dict)
+        or recorded.get("type") not in REBUILT
+        or "sha256" in recorded
+    ):
+        return None
+    fields = {name: value for name, value in recorded.items() if name != "type"}
+    return REBUILT[recorded["type"]](**fields)
+
+
+def ordered(variants: Sequence[Mapping[str, Any]]) -> list[dict[str, Any]]:
+    return [{name: native(each[name]) for name in sorted(each)} for each in variants]
+
+
+def as_literal(value: object) -> str | None:
+    """Python's spelling, where that gives the value back. JSON would turn a tuple into a list."""
+    try:
+        text = repr(value)
+        return text if digest(ast.literal_eval(text)) == digest(value) else None
+    except Exception:  # the user's own __repr__ may raise anything
+        return None
+
+
+def from_literal(text: str | None) -> Any:
+    try:
+        return ast.literal_eval(text or "None")
+    except NOT_A_LITERAL:
+        return None

@@ -1,0 +1,117 @@
+"""`probation recheck`, `keygen` and `gate`."""
+
+from pathlib import Path
+from typing import Annotated
+
+from typer import Argument, Exit, Option
+
+from verify import rechecking
+from verify.certificates import signing
+from verify.certificates.documents import fields_of, plain
+from verify.cli.console import CANNOT_JUDGE, FINDING, show, show_json, working
+from verify.cli.options import (
+    ActionsFile,
+    Isolation,
+    Jobs,
+    Json,
+    ModelFiles,
+    Params,
+    Prices,
+    StrategyFile,
+    parsed_params,
+    with_flags,
+)
+from verify.cli.settings_files import read_actions
+from verify.gate.approval import GateError, require_pass
+from verify.report.terminal import text
+
+CertificateFile = Annotated[Path, Argument(help="A certificate, or a folder saved with --save.")]
+
+
+@with_flags
+def recheck(
+    certificate: CertificateFile,
+    strategy: StrategyFile,
+    prices: Prices,
+    isolation: Isolation,
+    actions: ActionsFile = None,
+    model_files: ModelFiles = None,
+    jobs: Jobs = 1,
+    as_json: Json = False,
+) -> None:
+    """Verify again as a certificate says, and name what differs. Exit 0 if nothing does."""
+    rerun(certificate, strategy, prices, isolation, actions, model_files, jobs, as_json)
+
+
+def rerun(
+    certificate: Path,
+    strategy: str,
+    prices: Prices,
+    isolation: Isolation,
+    actions: Path | None,
+    model_files: list[Path] | None,
+    jobs: int,
+    as_json: bool,
+) -> None:
+    with working(as_json):
+        outcome = rechecking.recheck(
+            certificate,
+            strategy,
+            prices.market_data() if prices.data else None,
+            actions=read_actions(actions) if actions else None,
+            model_files=model_files or (),
+            jobs=jobs,
+            **isolation.options(),
+        )
+    if as_json:
+        show_json({"reproduced": outcome.reproduced, "differences": outcome.differences})
+    else:
+        show(text(repr(outcome), "green" if outcome.reproduced else ""))
+    if not outcome.reproduced:
+        raise Exit(FINDING)
+
+
+def keygen(
+    path: Annotated[Path, Argument(help="For the private key.")] = Path("probation.key"),
+    as_json: Json = False,
+) -> None:
+    """Make a key pair for signing certificates. An existing key is never overwritten."""
+    with working(as_json):
+        private, public = signing.keygen(path)
+    if as_json:
+        show_json({"private_key": str(private), "public_key": str(public)})
+    else:
+        show(
+            text(f"Private key: {private}. Keep it secret; sign with `verify --sign`."),
+            text(f"Public key:  {public}. Give it to `gate --public-key`."),
+        )
+
+
+def gate(
+    certificate: CertificateFile,
+    strategy: StrategyFile,
+    public_key: Annotated[Path | None, Option(help="Require this key's signature.")] = None,
+    policy: Annotated[Path | None, Option(help="Other thresholds, as a TOML file.")] = None,
+    param: Params = None,
+    model_files: ModelFiles = None,
+    as_json: Json = False,
+) -> None:
+    """May this strategy trade real money? Exit 0 if so, 1 if not, 2 if an input is unreadable."""
+    refusal = None
+    with working(as_json):
+        given = {"params": parsed_params(param), "model_files": model_files or ()}
+        try:
+            approval = require_pass(certificate, strategy, public_key, policy, **given)  # type: ignore[arg-type]
+        except GateError as error:
+            refusal = error
+    if refusal:
+        if as_json:
+            show_json({"approved": False, "reasons": refusal.reasons})
+        else:
+            show(text(str(refusal)))
+        raise Exit(CANNOT_JUDGE if refusal.unreadable else FINDING)
+    if as_json:
+        terms = {"params": plain(approval.params), "limits": fields_of(approval.limits)}
+        show_json({"approved": True, "reasons": [], "id": approval.certificate.id, **terms})
+    else:
+        show(text(f"Approved: {strategy}, by certificate {approval.certificate.id}.", "green"))

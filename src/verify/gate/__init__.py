@@ -1,0 +1,1 @@
+"""What a certificate must show before its strategy may trade real money."""

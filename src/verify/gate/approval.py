@@ -1,0 +1,148 @@
+"""Let a strategy through, or say every reason why not."""
+
+import json
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+
+from backtester import ProbationError, RiskLimits, Shorting
+from backtester.data.market import FilePath
+from backtester.engine import muted
+from backtester.strategies.signal import Rebalance
+from verify.causality.options import Probing
+from verify.certificates.certificate import Certificate, CertificateLike, document_of, faults_of
+from verify.certificates.documents import describe_strategy, trial_key
+from verify.certificates.identity import file_digest
+from verify.certificates.signing import Key, load_key
+from verify.certificates.terms import rebuilt
+from verify.gate.conditions import CONDITIONS, Document
+from verify.gate.policy import Policy, PolicyLike
+from verify.subjects.crash import USER_FAULTS, Crash
+from verify.subjects.loading import source_of
+from verify.subjects.strategies import build, unpacked
+
+
+class GateError(ProbationError):
+    """The strategy may not trade. `unreadable` says that the gate's own inputs were at fault."""
+
+    def __init__(self, reasons: Iterable[str], unreadable: bool = False) -> None:
+        self.reasons, self.unreadable = list(reasons), unreadable
+        super().__init__("\n- ".join(["The gate refuses this strategy:", *self.reasons]))
+
+
+@dataclass(frozen=True)
+class Approval:
+    """The terms on which the strategy was certified, to trade it on."""
+
+    certificate: Certificate
+    limits: RiskLimits
+    params: Mapping[str, Any]
+    rebalance: Rebalance
+    shorting: Shorting | None
+
+
+def require_pass(
+    certificate: CertificateLike,
+    strategy: object,
+    public_key: Key | None = None,
+    policy: PolicyLike = None,
+    *,
+    params: Mapping[str, Any] | None = None,
+    model_files: Iterable[FilePath] = (),
+) -> Approval:
+    """Raise GateError unless this very code, with these parameters, is certified fit to trade.
+
+    `strategy` is given as to `verify_strategy`. docs/gate.md lists the conditions.
+    """
+    given = dict(params or {})
+    unreadable: list[str] = []
+
+    def attempt(step: Callable[[], Any]) -> Any:
+        """Whatever goes wrong is one more reason to refuse."""
+        try:
+            return step()
+        except ProbationError as error:
+            unreadable.append(str(error))
+        except USER_FAULTS as error:
+            unreadable.append(f"It could not be checked, because of {Crash.of(error)}")
+        return None
+
+    document = attempt(partial(document_of, certificate))
+    terms = attempt(partial(Policy.of, policy)) or Policy()
+    key = None if public_key is None else attempt(partial(load_key, public_key, "public"))
+    if document is None:
+        raise GateError(unreadable, unreadable=True)
+    conditions: list[Callable[[], Iterable[str]]] = [
+        partial(faults_of, document),
+        partial(_signer, document, key),
+        partial(_same_strategy, document, strategy, given),
+        partial(_same_models, document, model_files),
+        *(partial(condition, document, terms) for condition in CONDITIONS),
+    ]
+    reasons = [r for condition in conditions for r in attempt(partial(_all, condition)) or ()]
+    approval = attempt(partial(_approval, document, given))
+    if unreadable or reasons:
+        raise GateError(unreadable + reasons, unreadable=bool(unreadable))
+    assert isinstance(approval, Approval)
+    return approval
+
+
+def _all(condition: Callable[[], Iterable[str]]) -> list[str]:
+    return list(condition())
+
+
+def _approval(document: Document, params: Mapping[str, Any]) -> Approval:
+    settings, rebalance = (
+        document["inputs"]["settings"],
+        document["inputs"]["strategy"]["rebalance"],
+    )
+    limits = rebuilt(settings.get("limits"))
+    if limits is None and "limits" in settings:
+        raise ProbationError("Its limits are of a class of your own. Verify again with RiskLimits.")
+    shorting = rebuilt(settings.get("shorting"))
+    return Approval(Certificate(document), limits or RiskLimits(), params, rebalance, shorting)
+
+
+def _signer(document: Document, key: Any) -> Iterator[str]:
+    if key is None:
+        return
+    if "signature" not in document:
+        yield "The certificate is not signed. Save it with sign= (--sign) and the private key."
+    elif document["signature"]["public_key"] != key.public_bytes_raw().hex():
+        yield "The certificate is signed with another key than the one given."
+
+
+def _same_strategy(document: Document, given: object, params: Mapping[str, Any]) -> Iterator[str]:
+    certified, source = document["inputs"]["strategy"], source_of(given, params)
+    with muted(), source.fresh() as (code, params):
+        # A bare function is traded on the approval's schedule. A Signal brings its own.
+        rebalance = None if hasattr(code, "on_market_event") else certified["rebalance"]
+        described = describe_strategy(*unpacked(source.name, code, params, rebalance))
+        if described == certified:
+            return
+        built = build(code, params, rebalance)
+        if any(trial_key(built, compiled) in document["keys"] for compiled in (False, True)):
+            return
+    differs = {name for name in certified if described.get(name) != certified[name]}
+    if "code" in differs:
+        state = " An instance must be as it was before its first bar." * (built is code)
+        yield f"{source.name} is not the code that was certified. Verify it again.{state}"
+    if "rebalance" in differs:
+        yield f"It was certified with rebalance={certified['rebalance']!r}. Use that schedule."
+    # An instance has no parameters to compare: they are part of its state.
+    comparable = "code" not in differs or (described["params"] and certified["params"])
+    if comparable and differs - {"code", "rebalance"}:
+        yield (
+            f"The parameters are {json.dumps(described['params'])}, but those certified are "
+            f"{json.dumps(certified['params'])}. Pass them as params= (--param), in the same types."
+        )
+
+
+def _same_models(document: Document, files: Iterable[FilePath]) -> Iterator[str]:
+    given = sorted(map(file_digest, Probing.checked({"model_files": files}).model_files))
+    if given != document["inputs"]["model_files"]:
+        yield (
+            f"It was certified with model files ({len(document['inputs']['model_files'])}) that "
+            "are not the ones given. Pass those very files as model_files= (--model-file)."
+        )

@@ -1,0 +1,142 @@
+"""Each condition reads a certificate, and gives the reasons why it is not met."""
+
+from collections.abc import Iterator, Mapping
+from datetime import UTC, datetime, timedelta
+from statistics import NormalDist
+from typing import Any, TypeAlias
+
+from verify.checks.check import Category, Check, Status, Verdict, verdict_of
+from verify.checks.statistics import percent
+from verify.gate.policy import Policy
+
+Document: TypeAlias = Mapping[str, Any]
+
+EXPOSURE_LIMITS = ("max_gross_exposure", "max_position_weight", "max_position_value")
+LOSS_LIMITS = ("max_drawdown", "max_daily_loss")
+WINDOWS = {
+    "walk_forward": "In the walk-forward",
+    "holdout": "In the holdout",
+    "training_cutoff": "After the training cutoff",
+}
+CLOCK_SKEW = timedelta(days=1)
+CENTURY = 100
+
+
+def verdict(document: Document, policy: Policy) -> Iterator[str]:
+    checks = [
+        Check(c["id"], Category(c["category"]), Status(c["status"]), c["required"], c["summary"])
+        for c in document["checks"]
+    ]
+    for outcome in (Verdict(document["verdict"]), verdict_of(checks)):
+        if not outcome.passed:
+            causes = [check for check in checks if not check.ceiling.passed]
+            names = ", ".join(check.id for check in causes)
+            detail = f", by {names}. {causes[0].summary}" if causes else "."
+            yield f"The verdict is {outcome}{detail}"
+            return
+
+
+def trial_count(document: Document, policy: Policy) -> Iterator[str]:
+    if document["inputs"]["trials"]["basis"] == "assumed":
+        name = "prior_trials" if document["inputs"]["search"] else "n_trials"
+        yield (
+            "The number of trials was neither declared nor journalled. Verify again with "
+            f"{name}= (--{name.replace('_', '-')}), or with a journal."
+        )
+
+
+def costs(document: Document, policy: Policy) -> Iterator[str]:
+    if (paid := (document["run"] or {}).get("cost_bps")) is None:
+        yield "No trade was made, so no costs were paid."
+    elif paid < policy.min_cost_bps:
+        yield (
+            f"It paid {paid:g} bps a trade, and at least {policy.min_cost_bps:g} is needed. "
+            "Verify again with your broker's commission and realistic slippage."
+        )
+
+
+def out_of_sample(document: Document, policy: Policy) -> Iterator[str]:
+    """One window must meet all of it. Of several, the nearest is reported."""
+    if windows := (document["run"] or {}).get("out_of_sample"):
+        yield from min((list(_shortfalls(window, policy)) for window in windows), key=len)
+    else:
+        yield (
+            f"Nothing was tested out of sample, and {_years(policy.min_years)} with "
+            f"{policy.min_fills} fills are needed. Use walk_forward, holdout= or trained_until=."
+        )
+
+
+def _shortfalls(window: Document, policy: Policy) -> Iterator[str]:
+    where, years, fills = (
+        WINDOWS.get(window["basis"], "Out of sample"),
+        window["years"],
+        window["fills"],
+    )
+    if years < policy.min_years:
+        yield (
+            f"{where} there are {_years(years)}, and {policy.min_years:g} are needed: "
+            f"{max(round((policy.min_years - years) * 365), 1):,} more days."
+        )
+    if fills < policy.min_fills:
+        more = policy.min_fills - fills
+        pace = f": {_years(more * years / fills)} more at this pace" if fills else ""
+        yield f"{where} there are {fills} fills, {more} short of {policy.min_fills}{pace}."
+    if not (earned := window["total_return"] or 0) > policy.min_return:
+        needed = f"over {policy.min_return:+.1%}" if policy.min_return else "a profit"
+        yield f"{where} it returns {earned:+.1%} after costs, and {needed} is needed."
+    single, looks = window["probabilistic_sharpe"] or 0, window["looks"]
+    if single**looks < policy.min_confidence:
+        after = f" after {looks:,} looks at it" * (looks > 1)
+        yield (
+            f"{where}, the confidence that it beats cash is {percent(single**looks)}{after}, and "
+            f"{policy.min_confidence:.1%} is needed. {_wait(single, looks, years, policy)}"
+        )
+    own, market = window["sharpe"], window["baseline_sharpe"] or 0
+    if own is None or not own > market + policy.min_sharpe_margin:
+        margin = f" by over {policy.min_sharpe_margin:g}" * bool(policy.min_sharpe_margin)
+        yield (
+            f"{where} its Sharpe ratio is {own or 0:.2f}, which does not beat buy-and-hold's "
+            f"{market:.2f}{margin}."
+        )
+
+
+def _wait(single: float, looks: int, years: float, policy: Policy) -> str:
+    """At a given Sharpe ratio, z grows with the root of the time."""
+    wanted, quantile = policy.min_confidence ** (1 / looks), NormalDist().inv_cdf
+    if 0.5 < single < wanted < 1:
+        more = years * ((quantile(wanted) / quantile(single)) ** 2 - 1)
+        if more < CENTURY:
+            return f"At this Sharpe ratio, that takes about {_years(more)} more."
+    return "At this Sharpe ratio, no further history would be enough."
+
+
+def _years(count: float) -> str:
+    return "1 year" if count == 1 else f"{int(count * 100) / 100:g} years"
+
+
+def limits(document: Document, policy: Policy) -> Iterator[str]:
+    given = document["inputs"]["settings"].get("limits", {})
+    for kind, names in (("exposure", EXPOSURE_LIMITS), ("loss", LOSS_LIMITS)):
+        if policy.require_limits and all(given.get(name) is None for name in names):
+            yield f"No {kind} limit was set. Verify again with limits=RiskLimits({names[0]}=...)."
+    if (breaches := (document["run"] or {}).get("breaches", 0)) > policy.max_breaches:
+        yield (
+            f"Breaches of its risk limits: {breaches:,}, where {policy.max_breaches or 'none'} may "
+            "be. Make the strategy stay within them."
+        )
+
+
+def age(document: Document, policy: Policy) -> Iterator[str]:
+    if policy.max_age_days is None:
+        return
+    elapsed = datetime.now(UTC) - datetime.fromisoformat(document["about"]["issued"])
+    if elapsed < -CLOCK_SKEW:
+        yield "The certificate is dated in the future. Check the clocks, and verify again."
+    elif (days := elapsed / timedelta(days=1)) > policy.max_age_days:
+        yield (
+            f"The certificate is {days:.1f} days old, and at most {policy.max_age_days:g} are "
+            "allowed. Verify again, on recent bars."
+        )
+
+
+CONDITIONS = (verdict, trial_count, costs, out_of_sample, limits, age)

@@ -1,0 +1,179 @@
+"""Run a certificate's verification again, and name what differs."""
+
+import inspect
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any, TypedDict, Unpack
+
+import pandas as pd
+
+from backtester import FeeModel, Published, SlippageModel, UsageError
+from backtester.data.actions import ActionsLike
+from backtester.data.market import DataLike, FilePath
+from verify.case import Case
+from verify.certificates.certificate import Certificate, CertificateLike, document_of, faults_of
+from verify.certificates.terms import from_literal, rebuilt
+from verify.judge import judge_strategy
+from verify.report import saving
+from verify.report.report import Report
+from verify.selection.grid import judge_grid
+from verify.selection.trials import Tally, Trials
+from verify.selection.variants import Grid, variants_of
+from verify.selection.walk_forward import judge_walk
+from verify.selection.windows import Fold, Window
+from verify.toml_files import require_known
+
+MODELS = ("fees", "slippage", "limits", "shorting")
+
+
+class RecheckOptions(TypedDict, total=False):
+    """What a certificate holds only as a hash, and where the code is to run."""
+
+    tables: Mapping[str, Published | tuple[pd.DataFrame, str]] | None
+    actions: ActionsLike | None
+    fees: FeeModel
+    slippage: SlippageModel
+    model_files: Iterable[FilePath]
+    keep_headers: bool
+    jobs: int
+    timeout: float | None
+    max_memory_mb: int | None
+    sandbox: bool
+    progress: bool
+
+
+@dataclass(frozen=True, repr=False)
+class Recheck:
+    """`report` is the new one; None if the bars no longer have the certificate's windows."""
+
+    differences: list[str]
+    report: Report | None
+
+    @property
+    def reproduced(self) -> bool:
+        return not self.differences
+
+    def __bool__(self) -> bool:
+        return self.reproduced
+
+    def __repr__(self) -> str:
+        if self.report and self.reproduced:
+            return f"Reproduced: {self.report.verdict}, from the same inputs, with the same trades."
+        return "\n- ".join(["Not reproduced:", *self.differences])
+
+
+def recheck(
+    certificate: CertificateLike,
+    strategy: object,
+    data: DataLike | None = None,
+    *,
+    params: Mapping[str, Any] | None = None,
+    grid: Grid | None = None,
+    executor: object = None,
+    **options: Unpack[RecheckOptions],
+) -> Recheck:
+    """Verify again with the recorded settings and counts. No trial is recorded.
+
+    A folder of `report.save` brings its own bars, tables and actions. `params` and `grid` are
+    only needed if their values are not Python literals.
+    """
+    require_known(options, RecheckOptions.__annotations__, "recheck")
+    old = document_of(certificate)
+    if faults := faults_of(old):
+        return Recheck(faults, None)
+    inputs, about, search = old["inputs"], old["about"], old["inputs"]["search"]
+    if inputs["kind"] != "strategy":
+        raise UsageError(f"This certificate is for a {inputs['kind']}, which has no code to rerun.")
+    saved: dict[str, Any] = {}
+    if not isinstance(certificate, Certificate) and Path(certificate).expanduser().is_dir():
+        bars, saved = saving.load(Path(certificate).expanduser())
+        data = bars if data is None else data
+    if data is None:
+        raise UsageError("Pass the data (--data), or the folder that report.save wrote.")
+    is_built = hasattr(strategy, "on_market_event") and not inspect.isclass(strategy)
+    given = {name: value for name, value in options.items() if value is not None}
+    case = _case(inputs, data, saved | given, is_built)
+    if (search or case.holdout) and len(case.data.timeline) != about["bars"]:
+        now = {"bars": len(case.data.timeline), "symbols": list(case.data.symbols)}
+        return Recheck([_other_bars(about, about | now)], None)
+    if search is None:
+        params = {} if is_built else _recorded(about["params"], params, "params")
+        report = judge_strategy(strategy, params, case)
+    else:
+        variants = variants_of(_recorded(about["variants"], grid, "grid"), params)
+        folds = [Fold(Window(*train), Window(*test)) for train, test in search["folds"] or ()]
+        if folds:
+            report = judge_walk(strategy, variants, folds, case, executor)
+        else:
+            report = judge_grid(strategy, variants, case, executor)
+    return Recheck(list(_differences(old, report.certificate.to_dict())), report)
+
+
+def _case(inputs: Any, data: DataLike, given: dict[str, Any], is_built: bool) -> Case:
+    recorded = inputs["settings"]
+    options = {name: recorded[name] for name in recorded.keys() - {"tables", "actions"}}
+    options |= {name: rebuilt(recorded.get(name)) for name in MODELS}
+    options |= {"delist_after": recorded.get("delist_after"), "n_seeds": inputs["n_seeds"]}
+    options |= {"rebalance": None if is_built else inputs["strategy"]["rebalance"]}
+    options |= inputs["probes"] | given
+    for name in (*MODELS, "tables", "actions"):
+        if name in recorded and options.get(name) is None:
+            raise UsageError(f"The certificate has only a hash of its {name}. Pass {name}= too.")
+    costs = options.pop("fees"), options.pop("slippage")
+    case = Case.checked(data, *costs, None, inputs["claims"], None, options)
+    return replace(
+        case, holdout=inputs["holdout"], tally=Tally(recorded=Trials(**inputs["trials"]))
+    )
+
+
+def _recorded(literal: str | None, given: Any, name: str) -> Any:
+    found = from_literal(literal) if given is None else given
+    if found is None:
+        raise UsageError(f"The certificate has only a hash of its {name}. Pass {name}= too.")
+    return found
+
+
+def _differences(old: Any, new: Any) -> Iterator[str]:
+    before, after = old["inputs"], new["inputs"]
+    if before["data"] != after["data"]:
+        yield _other_bars(old["about"], new["about"])
+    # A class and its instance, or the same code with and without its source, are one strategy.
+    if not set(old["keys"]) & set(new["keys"]):
+        was, now = before["strategy"], after["strategy"]
+        if was["code"] != now["code"]:
+            yield "The code differs: the strategy, or something of yours that it reaches."
+        if was["params_sha256"] != now["params_sha256"]:
+            yield f"The parameters were {was['params']}, and are {now['params']}."
+        if was["rebalance"] != now["rebalance"]:
+            yield f"rebalance was {was['rebalance']!r}, and is {now['rebalance']!r}."
+    for name in sorted(before["settings"].keys() | after["settings"].keys()):
+        if before["settings"].get(name) != after["settings"].get(name):
+            yield f"The setting {name} differs."
+    for name, what in (("search", "grid differs"), ("model_files", "model files differ")):
+        if before[name] != after[name]:
+            yield f"The {what}."
+    if old["verdict"] != new["verdict"]:
+        yield f"The verdict was {old['verdict']}, and is {new['verdict']}."
+    was, now = old["run"] or {}, new["run"] or {}
+    if was.get("positions") != now.get("positions"):
+        yield "The positions differ."
+    if was.get("final_equity") != now.get("final_equity"):
+        ends = (f"{float(run['final_equity']):,.2f}" if run else "unknown" for run in (was, now))
+        yield "The final equity was {}, and is {}.".format(*ends)
+    statuses = {check["id"]: check["status"] for check in old["checks"]}
+    for check in new["checks"]:
+        if (status := statuses.get(check["id"], check["status"])) != check["status"]:
+            yield f"The check {check['id']} was {status}, and is {check['status']}."
+
+
+def _other_bars(old: Any, new: Any) -> str:
+    changes = [
+        f"{label} {old[name]}, now {new[name]}"
+        for name, label in (("bars", "bars"), ("first", "first on"), ("last", "last on"))
+        if old[name] != new[name]
+    ]
+    if len(old["symbols"]) + len(new["symbols"]) > 2 and old["symbols"] != new["symbols"]:
+        changes.append("other symbols")
+    what = "; ".join(changes) or "the same span, but other values or extra columns"
+    return f"The data differs ({what}). A fresh download will; report.save keeps the bars."

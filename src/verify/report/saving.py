@@ -1,0 +1,162 @@
+"""A report's folder: the certificate, with the bars, tables and actions that it was about."""
+
+import io
+import json
+import os
+from dataclasses import asdict
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import pandas as pd
+
+from backtester import MarketData, Published, UsageError
+from backtester.data.actions import KINDS
+from backtester.data.market import FilePath
+from backtester.data.sheet import FIELDS, Provenance, Sheet, Track
+from backtester.times import to_index, to_nanos
+from verify.certificates.certificate import IN_FOLDER, CertificateError
+from verify.certificates.documents import plain, to_json
+from verify.certificates.identity import data_digest
+from verify.certificates.signing import Key
+from verify.writing import write_folder
+
+if TYPE_CHECKING:
+    from verify.report.report import Report
+
+FORMAT = "probation/saved-report/1"
+MANIFEST, PAGE = "manifest.json", "report.html"
+BARS, FRAME, ROWS = "bars.parquet", "frame.parquet", "rows.parquet"
+ACTIONS = {kind.__name__: kind for kind in KINDS}
+
+
+def save(report: "Report", folder: FilePath, sign: Key | None = None) -> None:
+    """A folder that holds an earlier report, and nothing else, is replaced."""
+    assert report.case is not None
+    _require_ours(Path(folder).expanduser())
+    data, settings = report.case.data, report.case.settings
+    certificate = report.certificate.signed(sign) if sign else report.certificate
+    tables = {_table_file(at): table.frame for at, table in enumerate(settings.tables.values())}
+    frames = {**_frames(data), **tables}
+    files: dict[str, Any] = {name: _parquet(name, frame) for name, frame in frames.items()}
+    files |= {IN_FOLDER: to_json(certificate.to_dict()), PAGE: report.to_html()}
+    manifest = {
+        "format": FORMAT,
+        "files": sorted(files),
+        "layout": _layout(data),
+        "tables": [[name, table.at, table.key] for name, table in settings.tables.items()],
+        "actions": plain(settings.actions.all),
+    }
+    stored = {name: pd.read_parquet(io.BytesIO(files[name])) for name in (BARS, FRAME, ROWS)}
+    if data_digest(_market_data(stored, manifest["layout"])) != data_digest(data):
+        raise UsageError(
+            "An extra column of the bars would not come back from Parquet as it is. "
+            "Give it one plain type, such as numbers or text, and verify again."
+        )
+    write_folder(folder, {**files, MANIFEST: to_json(manifest)}, overwrite=True)
+
+
+def load(folder: Path) -> tuple[MarketData, dict[str, Any]]:
+    """The bars, and the `tables` and `actions` options. The certificate's hashes vouch for them."""
+    try:
+        manifest = json.loads((folder / MANIFEST).read_bytes())
+        if manifest["format"] != FORMAT:
+            raise ValueError(
+                f"its format is {manifest['format']}, which may need a later Probation"
+            )
+        frames = {name: pd.read_parquet(folder / name) for name in (BARS, FRAME, ROWS)}
+        tables = {
+            name: Published(pd.read_parquet(folder / _table_file(at)), column, key=key)
+            for at, (name, column, key) in enumerate(manifest["tables"])
+        }
+        actions = [ACTIONS[action.pop("type")](**action) for action in manifest["actions"]]
+        return _market_data(frames, manifest["layout"]), {"tables": tables, "actions": actions}
+    except Exception as error:
+        raise CertificateError(
+            f"The saved bars in {folder} cannot be read ({error}). Pass the data yourself."
+        ) from None
+
+
+def _require_ours(folder: Path) -> None:
+    if not os.path.lexists(folder):
+        return
+    try:
+        found = {file.name for file in folder.iterdir()}
+        if not found or found <= {MANIFEST, *json.loads((folder / MANIFEST).read_bytes())["files"]}:
+            return
+    except (OSError, ValueError, KeyError, TypeError):
+        pass
+    raise UsageError(f"{folder} holds something other than a saved report. Choose a new folder.")
+
+
+def _table_file(position: int) -> str:
+    return f"table-{position}.parquet"
+
+
+def _parquet(name: str, frame: pd.DataFrame) -> bytes:
+    try:
+        return frame.to_parquet()
+    except (ValueError, TypeError, NotImplementedError) as error:
+        raise UsageError(
+            f"{name} cannot be written ({error}). Give each column its own name and one type."
+        ) from None
+
+
+def _frames(data: MarketData) -> dict[str, pd.DataFrame]:
+    """The bars; the table as the code saw it; and the time of each of that table's rows."""
+    sheet = data.sheet
+    bars = [
+        pd.DataFrame(
+            {
+                "timestamp": to_index(track.times, data.zone),
+                "symbol": symbol,
+                **track.values,
+                "row": track.rows,
+            }
+        )
+        for symbol, track in sheet.tracks.items()
+    ]
+    rows = pd.DataFrame({"time": sheet.times, "label": sheet.labels})
+    return {BARS: pd.concat(bars, ignore_index=True), FRAME: sheet.frame, ROWS: rows}
+
+
+def _layout(data: MarketData) -> Any:
+    sheet = data.sheet
+    return plain(
+        {
+            "columns": {symbol: track.columns for symbol, track in sheet.tracks.items()},
+            "resumes": [symbol for symbol, track in sheet.tracks.items() if track.resumes],
+            "extras": sheet.extras,
+            "unlisted": sorted(sheet.unlisted),
+            "bar_length": sheet.uncut_bar_length,
+            "intraday": sheet.uncut_is_intraday,
+            **asdict(sheet.provenance),
+            "includes": sorted(sheet.provenance.includes),
+        }
+    )
+
+
+def _market_data(frames: dict[str, pd.DataFrame], layout: Any) -> MarketData:
+    tracks = {
+        str(symbol): Track(
+            to_nanos(pd.DatetimeIndex(bars["timestamp"])),
+            {field: bars[field].to_numpy(float) for field in FIELDS},
+            bars["row"].to_numpy(np.intp),
+            layout["columns"][symbol],
+            symbol in layout["resumes"],
+        )
+        for symbol, bars in frames[BARS].groupby("symbol", sort=False)
+    }
+    sheet = Sheet(
+        frames[FRAME],
+        frames[ROWS]["time"].to_numpy(np.int64),
+        pd.Index(frames[ROWS]["label"]),
+        frames[BARS]["timestamp"].dt.tz,
+        tracks,
+        tuple(layout["extras"]),
+        Provenance(tuple(layout["notes"]), layout["stamps"], frozenset(layout["includes"])),
+        frozenset(layout["unlisted"]),
+        layout["bar_length"],
+        layout["intraday"],
+    )
+    return MarketData.of_sheet(sheet)

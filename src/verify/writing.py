@@ -1,0 +1,69 @@
+"""Files and folders that are written whole or not at all."""
+
+import contextlib
+import os
+import secrets
+import shutil
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+
+from backtester import UsageError
+from backtester.data.market import FilePath
+
+SHARED, PRIVATE = 0o666, 0o600  # before the umask
+
+
+def write_atomically(
+    path: FilePath, content: str | bytes, mode: int = SHARED, overwrite: bool = True
+) -> None:
+    target = Path(path).expanduser()
+    with _draft_of(target) as draft:
+        _write(draft, content, mode)
+        if overwrite:
+            draft.replace(target)
+            return
+        try:
+            os.link(draft, target)  # unlike a rename, it fails if the name is taken
+        except FileExistsError:
+            raise
+        except OSError:  # a file system without links
+            _write(target, content, mode)
+
+
+def write_folder(
+    folder: FilePath, files: Mapping[str, str | bytes], mode: int = SHARED, overwrite: bool = False
+) -> None:
+    """Built beside its place, then renamed. Without `overwrite`, that place must be empty."""
+    target = Path(folder).expanduser().resolve()
+    with _draft_of(target) as draft, _draft_of(target) as old:
+        target.parent.mkdir(parents=True, exist_ok=True)
+        draft.mkdir(0o700 if mode == PRIVATE else 0o777)
+        for name, content in files.items():
+            _write(draft / name, content, mode)
+        if target.is_dir():
+            target.rename(old) if overwrite else target.rmdir()
+        try:
+            draft.rename(target)
+        finally:
+            if old.exists() and not target.exists():
+                old.rename(target)
+
+
+@contextlib.contextmanager
+def _draft_of(target: Path) -> Iterator[Path]:
+    draft = target.parent / f".{target.name[:100]}.{secrets.token_hex(4)}"
+    try:
+        yield draft
+    except OSError as error:
+        raise UsageError(f"Cannot write {target}: {error.strerror}. Choose another path.") from None
+    finally:
+        shutil.rmtree(draft, ignore_errors=True)
+        with contextlib.suppress(OSError):
+            draft.unlink()
+
+
+def _write(path: Path, content: str | bytes, mode: int) -> None:
+    with open(path, "xb", opener=lambda name, flags: os.open(name, flags, mode)) as file:
+        file.write(content.encode(errors="replace") if isinstance(content, str) else content)
+        file.flush()
+        os.fsync(file.fileno())
