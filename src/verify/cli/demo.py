@@ -38,7 +38,8 @@ def demo() -> None:
             signal, prices, fees=BpsCommission(1), slippage=FixedBpsSlippage(5), n_trials=1
         )
         rule = inspect.getsourcelines(signal)[0][-1].strip()
-        main = [c for c in report.checks if c.required and c.status is not Status.SKIP]
+        required = [check for check in report.checks if check.required]
+        main = [check for check in required if check.status is Status.FAIL] or required
         show("", text(f"{number}. {title}", "bold"))
         parts = text(rule, "dim"), headline(report), checks_view(main)
         show(*(Padding.indent(part, 3) for part in parts))

@@ -15,6 +15,7 @@ MOST_TICKS = 6
 CLOCKS = {"Y": "%Y", "M": "%b %Y", "D": "%d %b", "h": "%H:%M", "min": "%H:%M", "s": "%H:%M:%S"}
 
 Tick = tuple[float, str]
+Bar = tuple[float, float, float, float, str, str]  # left, top, width, height, tone, label
 
 
 @dataclass(frozen=True)
@@ -27,10 +28,8 @@ class Scale:
     def around(cls, values: ArrayLike, margin: float = 0.06, log: bool = False) -> "Scale":
         numbers = np.log10(values) if log else np.asarray(values, float)
         low, high = float(numbers.min()), float(numbers.max())
-        if high - low <= 1e-9 * abs(high):
-            pad = 0.01 * abs(high) or 0.01
-        else:
-            pad = margin * (high - low)
+        is_flat = high - low <= 1e-9 * abs(high)
+        pad = 0.01 * (abs(high) or 1) if is_flat else margin * (high - low)
         return cls(low - pad, high + pad, log)
 
     def __call__(self, values: ArrayLike) -> Floats:
@@ -64,18 +63,20 @@ class Chart:
     caption: str = ""
     x_label: str = ""
     legend: dict[str, str] = field(default_factory=dict)
-    lines: list[tuple[str, str, bool]] = field(default_factory=list)  # points, tone, is filled
-    bars: list[tuple[float, float, float, float, str, str]] = field(default_factory=list)
+    lines: list[tuple[str, str]] = field(default_factory=list)  # points, and a tone
+    areas: list[tuple[str, str]] = field(default_factory=list)
+    bars: list[Bar] = field(default_factory=list)
     marks: list[Tick] = field(default_factory=list)
     bands: list[tuple[float, float, str]] = field(default_factory=list)
 
     def line(self, x: ArrayLike, y: Floats, tone: str, filled: bool = False) -> None:
         kept = thinned(y)
         points = list(zip(self.x(np.asarray(x)[kept]), 100 - self.y(y[kept]), strict=True))
+        path = " ".join(f"{across:g},{down:g}" for across, down in points)
         if filled:
-            zero = 100 - float(self.y(0))
-            points = [(points[0][0], zero), *points, (points[-1][0], zero)]
-        self.lines.append((" ".join(f"{a:g},{b:g}" for a, b in points), tone, filled))
+            zero = round(100 - float(self.y(0)), 2)
+            self.areas.append((f"{points[0][0]},{zero} {path} {points[-1][0]},{zero}", tone))
+        self.lines.append((path, tone))
 
     def bar(self, left: float, right: float, value: float, tone: str, label: str = "") -> None:
         (start, end), (bottom, top) = self.x([left, right]), np.sort(self.y([0, value]))
@@ -107,15 +108,16 @@ def time_ticks(index: pd.DatetimeIndex, scale: Scale) -> list[Tick]:
         periods = clock.to_period(frequency)
         starts = np.flatnonzero(periods[1:] != periods[:-1]) + 1
         if len(starts) >= 3 or (len(starts) and len(starts) == len(index) - 1):
-            shown = starts[:: math.ceil(len(starts) / (MOST_TICKS - 1))]
+            shown = starts[:: math.ceil(len(starts) / (5 if frequency == "Y" else 4))]
             return _apart((float(scale(at)), clock[at].strftime(style)) for at in shown)
     return []
 
 
 def _apart(ticks: Iterable[Tick]) -> list[Tick]:
+    """On a phone, a character takes about 3% of the width."""
     kept: list[Tick] = []
     for tick in ticks:
-        if not kept or tick[0] - kept[-1][0] > 16:
+        if not kept or tick[0] - kept[-1][0] > 3 * len(tick[1]):
             kept.append(tick)
     return kept
 

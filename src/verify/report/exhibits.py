@@ -21,7 +21,7 @@ def history_charts(report: Report, curves: Mapping[str, Curve]) -> list[Chart]:
     """Equity and drawdown, on one time axis."""
     if not curves:
         return []
-    index = curves["Strategy"].index
+    index = max((curve.index for curve in curves.values()), key=len)  # ruin ends one early
     x = Scale.around([0, len(index) - 1], margin=0)
     ticks = time_ticks(index, x)
     values = np.concatenate([curve.equity for curve in curves.values()])
@@ -52,7 +52,7 @@ def _mark_windows(report: Report, index: pd.DatetimeIndex, chart: Chart) -> None
         starts = [at for at in map(before, report.search["test_start"].dropna()) if at < held_out]
         for left, right in list(pairwise([*starts, held_out]))[1::2]:
             chart.band(left, right)
-        captions.append("Stripes are test windows: each trades what was tuned before it.")
+        captions.append("Each stripe, light or dark, is a test window, tuned on bars before it.")
     if held_out < len(index) - 1:
         chart.band(held_out, len(index) - 1, "Holdout")
         chart.mark(held_out)

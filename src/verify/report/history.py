@@ -10,7 +10,7 @@ from backtester import OrderState, Result
 from backtester.display import FORMATS, comparison, spell_metric
 from backtester.metrics import drawdowns, periods_per_year
 from backtester.portfolio import Trade
-from backtester.times import spell_time
+from backtester.times import DAY, spell_time, to_nanos
 from verify.curves.curve import Curve
 from verify.report.report import Report
 
@@ -20,15 +20,13 @@ MOST_ROWS = 6
 
 
 def is_foreign(report: Report) -> bool:
-    search = report.certificate.to_dict()["inputs"]["search"]
-    return bool(search and search["kind"] == "curve")
+    return bool(report.certificate.to_dict()["inputs"]["kind"] == "curve")
 
 
 def curves_of(report: Report) -> dict[str, Curve]:
     """The strategy's and then its baseline's, by name. A run that did not finish has none."""
     if (result := report.result) is not None:
-        own = Curve.of(result)
-        return {"Strategy": own, "Buy and hold": Curve.of(result.baseline).part(0, len(own.index))}
+        return {"Strategy": Curve.of(result), "Buy and hold": Curve.of(result.baseline)}
     if report.case is None or not is_foreign(report):
         return {}
     index, equity = report.case.data.index, report.case.data.panel("close")[:, 0]
@@ -92,9 +90,9 @@ def worst_stretches(curve: Curve, result: Result | None) -> list[Stretch]:
     """Leaves out periods that are shorter than a bar, and all of them if nothing ever moved."""
     if not curve.returns.any():
         return []
-    step, found = (curve.index[1:] - curve.index[:-1]).median(), []
+    step, found = np.median(np.diff(to_nanos(curve.index))), []
     for kind, (frequency, days) in STRETCHES.items():
-        if step > pd.Timedelta(days=days):
+        if step > days * DAY:
             continue
         periods = period_returns(curve, frequency)
         change, before, last = periods.iloc[int(periods["change"].argmin())]

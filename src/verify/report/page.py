@@ -118,7 +118,7 @@ def _witness(report: Report) -> dict[str, pd.DataFrame]:
     start = max(agree - WITNESS_ROWS // 2, 0)
     read = report.check("causality").evidence["columns"] or ["close"]
     wanted = {"symbol", *map(str.lower, read)}
-    tables = {"On the real bars": real, "With the future changed": edited}
+    tables = {"The real bars": real, "With the future changed": edited}
     shown = {}
     for title, table in tables.items():
         rows = table.iloc[start : start + WITNESS_ROWS]
@@ -163,11 +163,11 @@ def _terms(inputs: Mapping[str, Any], foreign: bool) -> dict[str, str]:
         terms |= {"Risk-free rate": settings["risk_free"], "Curve hash": inputs["data"]}
     else:
         terms = {
-            "Parameters": inputs["strategy"]["params"],
+            "Parameters": _listed(inputs["strategy"]["params"]),
             "Fees": settings.pop("fees"),
             "Slippage": settings.pop("slippage"),
             "Starting cash": f"{float(settings.pop('initial_cash')):,.2f}",
-            "Risk limits": settings.pop("limits") or "none",
+            "Risk limits": settings.pop("limits", "none"),
             **terms,
             "Settings": {name: value for name, value in settings.items() if value},
             "Probes": inputs["probes"],
@@ -180,9 +180,10 @@ def _terms(inputs: Mapping[str, Any], foreign: bool) -> dict[str, str]:
 def _spelled(value: object) -> str:
     if not isinstance(value, dict):
         return str(value)
-    fields = {k: v for k, v in value.items() if v is not None}
-    kind = fields.pop("type", None) if "sha256" in fields or len(fields) > 1 else None
-    if kind and "sha256" in fields:
-        return f"{kind}(#{str(fields['sha256'])[:8]})"
-    listed = ", ".join(f"{name}={_spelled(item)}" for name, item in fields.items())
-    return f"{kind}({listed})" if kind else listed
+    fields = {name: item for name, item in value.items() if item is not None}
+    kind = fields.pop("type", None)
+    return f"{kind}({_listed(fields)})" if kind else _listed(fields)
+
+
+def _listed(fields: Mapping[str, object]) -> str:
+    return ", ".join(f"{name}={_spelled(value)}" for name, value in fields.items())

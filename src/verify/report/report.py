@@ -10,9 +10,9 @@ import pandas as pd
 from backtester import Result
 from backtester.data.sheet import Floats
 from verify.certificates.certificate import Certificate
-from verify.certificates.documents import write_atomically
 from verify.checks.check import Check, Verdict, verdict_of
 from verify.report.wording import headline
+from verify.writing import write_atomically
 
 if TYPE_CHECKING:
     from verify.case import Case
