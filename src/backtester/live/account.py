@@ -114,7 +114,13 @@ class Reading:
             for e in [o.event]
         ]
         return LiveAccount(
-            self.cash, self.equity, self.positions, orders, self.prices, self.as_of, self.kill_switch
+            self.cash,
+            self.equity,
+            self.positions,
+            orders,
+            self.prices,
+            self.as_of,
+            self.kill_switch,
         )
 
 

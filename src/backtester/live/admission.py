@@ -58,7 +58,7 @@ def _require_covered(sale: Intent, holdings: Holdings) -> None:
         raise RiskLimitError(
             "shorting",
             f"with those pending, this sale of {spell(-sale.quantity)} {sale.symbol} is more than "
-            f"the {spell(held)} held. To sell short, pass shorting=Shorting(borrow_bps, gross_limit)",
+            f"the {spell(held)} held. To sell short, give the guard shorting=",
         )
 
 

@@ -51,7 +51,12 @@ class LiveGuard:
         clock: Callable[[], object] = lambda: datetime.now(UTC),
     ) -> None:
         for name, value, is_right, expected in (
-            ("place_order", place_order, place_order is None or callable(place_order), "a function"),
+            (
+                "place_order",
+                place_order,
+                place_order is None or callable(place_order),
+                "a function",
+            ),
             ("limits", limits, isinstance(limits, RiskLimits), "a RiskLimits"),
             ("account", account, callable(account), "a function, called before each order"),
             ("state", state, isinstance(state, str | os.PathLike) and Path(state).name, "a path"),
@@ -89,7 +94,7 @@ class LiveGuard:
             return
         if not isinstance(order, OrderEvent):
             raise UsageTypeError(
-                f"The guard takes an OrderEvent, not {order!r}. next_orders turns targets into those."
+                f"The guard takes an OrderEvent, not {order!r}. For a target, use next_orders."
             )
         key, accepted = uuid.uuid4().hex, False
         with self._memory() as memory:

@@ -65,11 +65,15 @@ def _fresh(code: Any, params: Mapping[str, Any], rebalance: Rebalance) -> Strate
             "state. Pass its class, with params=."
         )
     if isinstance(code, Signal):
-        return Signal(code.function, {**code.params, **params}, rebalance=rebalance or code.rebalance)
+        return Signal(
+            code.function, {**code.params, **params}, rebalance=rebalance or code.rebalance
+        )
     if callable(code) and not is_instance and not isinstance(code, type):
         return Signal(code, params, rebalance=rebalance)
     if rebalance is not None:
-        raise UsageError("rebalance= is for signal functions. An event strategy decides for itself.")
+        raise UsageError(
+            "rebalance= is for signal functions. An event strategy decides for itself."
+        )
     if is_instance and params:
         raise UsageError("params= needs a class or a function. An instance has its own already.")
     return as_strategy(code(**params) if isinstance(code, type) else code)
@@ -102,7 +106,11 @@ class _Ticket:
         if not self._live.kill_switch:
             return decisions or self._missed_target()
         if limits and limits.liquidate:
-            decisions = [TargetEvent(self._now, {})]
+            # An exit left resting would open a position once this one is closed.
+            resting = [
+                n for n, order in self._working.items() if order.event.limit or order.event.stop
+            ]
+            decisions = [*(CancelEvent(self._now, n) for n in resting), TargetEvent(self._now, {})]
         return [*self._withdrawals(), *decisions]
 
     def _missed_target(self) -> list[Instruction]:
@@ -135,7 +143,9 @@ class _Ticket:
 
     def _cancel(self, event: CancelEvent) -> None:
         if event.order_id is None:
-            self._new = [n for n in self._new if event.symbol not in (None, getattr(n, "symbol", None))]
+            self._new = [
+                n for n in self._new if event.symbol not in (None, getattr(n, "symbol", None))
+            ]
         for number, order in list(self._working.items()):
             symbol = order.event.symbol
             meant = event.order_id in (None, number) and event.symbol in (None, symbol)

@@ -132,8 +132,9 @@ def _decoded(text: str) -> Memory:
     document = json.loads(text)
     risk = _exact(document["risk"], "peak_equity", "last_equity", "day_start_equity")
     risk["day"] = risk["day"] and date.fromisoformat(risk["day"])
-    sent = [
-        _exact(order, "limit", "stop", "quantity", "unseen", "filled") | {"side": Side(order["side"])}
+    sent: list[dict[str, Any]] = [
+        _exact(order, "limit", "stop", "quantity", "unseen", "filled")
+        | {"side": Side(order["side"])}
         for order in document["sent"]
     ]
     shown = {symbol: Shown(*map(Decimal, sizes)) for symbol, sizes in document["shown"].items()}

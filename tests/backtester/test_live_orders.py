@@ -1,0 +1,188 @@
+import threading
+from dataclasses import replace
+
+import numpy as np
+import pandas as pd
+import pytest
+
+from backtester import (
+    BuyAndHold,
+    CancelEvent,
+    InsufficientPositionError,
+    LiveAccount,
+    LiveGuard,
+    OpenOrder,
+    OrderEvent,
+    RiskLimits,
+    Shorting,
+    Signal,
+    Split,
+    TargetEvent,
+    UsageError,
+    next_orders,
+)
+from helpers import COSTS, Script, buy, day, engine, fills, market, target
+
+FLAT = market(AAA=[100] * 4, BBB=[50] * 4)
+SHORTING = Shorting(borrow_bps=0, gross_limit=1)
+
+
+def account(cash=10_000, open_orders=(), **positions):
+    prices = {"AAA": 100, "BBB": 50, "OWN": 10}
+    equity = cash + sum(size * prices[symbol] for symbol, size in positions.items())
+    return LiveAccount(cash, equity, positions, open_orders, prices, as_of=day(3))
+
+
+def spelled(*args, **options):
+    return [str(order) for order in next_orders(*args, **options)]
+
+
+def momentum(df, lookback=1, short=False):
+    closes = df.pivot(index="date", columns="symbol", values="close")
+    return np.sign(closes.diff(lookback)).clip(lower=-1 if short else 0) * 0.45
+
+
+class Alternating:
+    """Its orders depend on its own count of bars, and on the account."""
+
+    def __init__(self, every=2):
+        self.every, self.bars = every, 0
+
+    def on_market_event(self, event, data):
+        self.bars += 1
+        if self.bars % self.every:
+            return None
+        if held := data.account.positions.get("AAA"):
+            return OrderEvent(event.timestamp, "AAA", "sell", held)
+        return OrderEvent(event.timestamp, "AAA", "buy", self.bars)
+
+
+class Rotation:
+    def prepare(self, df):
+        self.closes = df.pivot(index="date", columns="symbol", values="close")
+
+    def on_market_event(self, event, data):
+        best = self.closes.pct_change().fillna(0).loc[event.timestamp].idxmax()
+        return TargetEvent(event.timestamp, {best: 1})
+
+
+CASES = {
+    "signal": (lambda: momentum, momentum, {}, {}),
+    "params and rebalance": (
+        lambda: Signal(momentum, {"lookback": 3}, rebalance=4),
+        momentum,
+        {"params": {"lookback": 3}, "rebalance": 4},
+        {"fractional": False, "warmup": 1},
+    ),
+    "short signal": (
+        lambda: Signal(momentum, {"short": True}),
+        Signal(momentum, {"short": True}),
+        {},
+        {"shorting": SHORTING},
+    ),
+    "class": (lambda: Alternating(3), Alternating, {"params": {"every": 3}}, {}),
+    "instance": (Alternating, Alternating(), {}, {}),
+    "prepared targets": (Rotation, Rotation, {}, {}),
+}
+
+
+@pytest.mark.parametrize("case", CASES)
+def test_the_orders_are_those_that_the_engine_fills_at_the_next_open(case):
+    build, strategy, own, options = CASES[case]
+    walks = (100 + np.random.default_rng(1).normal(0, 2, (2, 14)).cumsum(axis=1)).round(2).tolist()
+    # Each bar opens at the last close, so the engine sizes at the prices known a bar before.
+    aaa, bbb = (list(zip([100, *walk], walk, strict=False)) for walk in walks)
+    bars = market(AAA=aaa, BBB=bbb)
+    run = engine(bars, build(), **COSTS, **options)
+    run.run()
+    assert len(fills(run)) >= 4
+    for point in run.portfolio.equity_curve[:-1]:
+        live = LiveAccount(point.cash, point.equity, point.positions, [], {})
+        known = bars[bars["date"] <= point.timestamp]
+        orders = next_orders(strategy, known, live, initial_cash=10_000, **COSTS, **own, **options)
+        tomorrow = (point.timestamp - day(0)).days + 1
+        expected = {(symbol, size) for bar, symbol, size, _ in fills(run) if bar == tomorrow}
+        assert {(o.symbol, o.side.signed(o.quantity)) for o in orders} == expected
+
+
+def test_the_last_bar_sees_the_live_account_and_the_instance_is_untouched():
+    strategy = Alternating()
+    assert spelled(strategy, FLAT, account(AAA=7)) == ["sell 7 AAA"]
+    assert spelled(strategy, FLAT, account()) == ["buy 4 AAA"]
+    assert strategy.bars == 0
+
+
+@pytest.mark.parametrize(
+    ("held", "weights", "expected"),
+    [
+        ({"cash": 0, "BBB": 200}, {"AAA": 1}, ["sell 200 BBB", "buy 100 AAA"]),
+        ({"cash": 20_000, "BBB": -200}, {"AAA": -1}, ["buy 200 BBB", "sell 100 AAA"]),
+    ],
+    ids=["sale first", "cover first"],
+)
+def test_a_switch_at_full_exposure_passes_the_guard_once(tmp_path, held, weights, expected):
+    limits, live = RiskLimits(max_gross_exposure=1), account(**held)
+    options = {"account": lambda: live, "state": tmp_path / "guard.db", "clock": lambda: day(3)}
+    guard = LiveGuard(str, limits, shorting=SHORTING, **options)
+    arguments = Script({3: [target(**weights)]}), FLAT, guard.observe
+    assert [guard.place(o) for o in next_orders(*arguments, shorting=SHORTING)] == expected
+    assert next_orders(*arguments, shorting=SHORTING) == []
+
+
+def test_an_account_out_of_step_catches_up_with_the_last_target():
+    assert spelled(BuyAndHold("AAA"), FLAT, account()) == ["buy 100 AAA"]
+    assert spelled(BuyAndHold("AAA"), FLAT, account(AAA=3)) == []
+    left_yesterday = Script({0: [target(AAA=1)], 2: [target()]})
+    assert spelled(left_yesterday, FLAT, account(AAA=3)) == ["sell 3 AAA"]
+
+
+def test_a_target_spends_neither_other_holdings_nor_buying_power():
+    everything = Script({3: [target(AAA=1)]})
+    assert spelled(everything, FLAT, account(6000, OWN=400)) == ["buy 60 AAA"]
+    assert spelled(everything, FLAT, replace(account(), cash=40_000)) == ["buy 100 AAA"]
+
+
+def test_a_remembered_id_cancels_the_brokers_order():
+    strategy = Script({0: [buy(5, limit=90)], 3: [lambda now: CancelEvent(now, 1)]})
+    resting = [OpenOrder("AAA", "buy", 5, limit=80, id="x"), OpenOrder("AAA", "buy", 5, 90, id="y")]
+    assert spelled(strategy, FLAT, account(open_orders=resting)) == ["cancel order y"]
+    with pytest.raises(UsageError, match="no id"):
+        next_orders(strategy, FLAT, account(open_orders=[OpenOrder("AAA", "buy", 5, 90)]))
+
+
+def test_a_trip_withdraws_entries_and_liquidates_if_the_limits_say_so():
+    resting = [OpenOrder("BBB", "buy", 5, 40, id="in"), OpenOrder("AAA", "sell", 7, 120, id="out")]
+    live = replace(account(open_orders=resting, AAA=7), kill_switch="it fell")
+    assert spelled(BuyAndHold("BBB"), FLAT, live) == ["cancel order in"]
+    closing = spelled(BuyAndHold("BBB"), FLAT, live, limits=RiskLimits(liquidate=True))
+    assert closing == ["cancel order in", "cancel order out", "sell 7 AAA"]
+
+
+def test_a_loss_in_the_replayed_past_does_not_stop_today():
+    crashed = market(AAA=[100, 100, 50, 100])
+    strategy = Script({0: [target(AAA=1)], 3: [target(AAA=0.5)]})
+    limits = RiskLimits(max_drawdown=0.1, liquidate=True)
+    assert spelled(strategy, crashed, account(), limits=limits) == ["buy 50 AAA"]
+
+
+def test_what_the_engine_would_reject_is_an_error():
+    with pytest.raises(InsufficientPositionError):
+        next_orders(Script({3: [target(AAA=-1)]}), FLAT, account())
+    with pytest.raises(UsageError, match="An instance has its own"):
+        next_orders(Alternating(), FLAT, account(), params={"every": 3})
+    with pytest.raises(UsageError, match="cannot be copied"):
+        next_orders(Alternating(threading.Lock()), FLAT, account())
+
+
+def test_tables_and_actions_reach_the_strategy():
+    class Reader:
+        def on_market_event(self, event, data):
+            if event.timestamp == day(3):
+                first = data.array("AAA", 4, adjusted=True)[0]
+                size = int(data.table("news")["size"].iloc[-1])
+                yield OrderEvent(event.timestamp, "AAA", "buy", size, limit=first)
+
+    news = pd.DataFrame({"published": [day(1), day(9)], "size": [5, 6]})
+    options = {"tables": {"news": (news, "published")}, "actions": [Split(day(2), "AAA", 2, 1)]}
+    bars = market(AAA=[200, 200, 100, 100])
+    assert spelled(Reader, bars, account(), **options) == ["buy 5 AAA, limit 100.0"]
