@@ -1,4 +1,6 @@
+import itertools
 import json
+import re
 from dataclasses import replace
 
 import numpy as np
@@ -167,6 +169,31 @@ def test_a_wide_spread_warns_if_it_is_traded_and_not_paid(symbol, slippage, stat
     check = costs.spread(seen(bars, {0: [buy(10, symbol)]}, slippage=FixedBpsSlippage(slippage)))
     assert check.status == status
     assert check.evidence["edge_bps"] == pytest.approx(200 * (symbol == "WIDE"), abs=20)
+
+
+@pytest.mark.parametrize(
+    ("spread", "slippage", "status"), [(0.02, 5, "warn"), (0.02, 100, "pass"), (0, 0, "pass")]
+)
+def test_a_spread_shows_where_each_open_repeats_the_close_before(spread, slippage, status):
+    bars = [
+        (before[3], max(high, before[3]), min(low, before[3]), close)
+        for before, (_, high, low, close) in itertools.pairwise(bouncing(spread))
+    ]
+    check = costs.spread(seen(market(AAA=bars), ROUND_TRIP, slippage=FixedBpsSlippage(slippage)))
+    assert check.status == status
+    assert check.evidence["abdi_ranaldo_bps"] == pytest.approx(10_000 * spread, abs=25)
+    if status == "warn":
+        assert int(re.search(r"Slippage\((\d+)", check.fix)[1]) == pytest.approx(100, abs=12)
+
+
+def test_one_crash_that_is_undone_is_not_a_spread():
+    bars = bouncing(0)
+    open_, high, _, close = bars[200]
+    bars[200] = (open_, high, 0.7 * close, 0.7 * close)
+    bars[201] = (0.7 * close, bars[201][1], 0.7 * close, bars[201][3])
+    found = costs.spread(seen(market(AAA=bars), ROUND_TRIP)).evidence
+    assert found["abdi_ranaldo_bps"] > found["noise_bps"]
+    assert found["least_spread_bps"] == 0
 
 
 def test_closes_alone_show_no_spread():

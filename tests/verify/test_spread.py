@@ -2,7 +2,13 @@ import numpy as np
 import pytest
 from arch.data import nasdaq, sp500
 
-from verify.statistics.spread import corwin_schultz, corwin_schultz_pairs, edge, edge_noise
+from verify.statistics.spread import (
+    abdi_ranaldo,
+    corwin_schultz,
+    corwin_schultz_pairs,
+    edge,
+    edge_noise,
+)
 
 OPEN = np.array([100, 101.2, 100.1, 101.9, 100.8, 102.3])
 HIGH = np.array([101.5, 102, 101.8, 102.6, 102.4, 103])
@@ -51,6 +57,14 @@ def test_simulated_spreads_read_as_in_the_reference(true, floored, unfloored, by
     assert (edge(*bars) > edge_noise(bars[3])) == (true == 100)
 
 
+def test_abdi_ranaldo_is_twice_the_distance_of_closes_from_the_mid_range():
+    high, low, close = np.exp([[0.02] * 3, [-0.02] * 3, [0.01, -0.02, 0]])
+    # The squares are 0.0004 and 0.0016: a mean of 0.001, with a standard error of 0.0006.
+    assert abdi_ranaldo(high, low, close) == pytest.approx(0.001**0.5)
+    assert abdi_ranaldo(high, low, close, errors=1) == pytest.approx(0.02)
+    assert abdi_ranaldo(high, low, close, errors=2) == 0
+
+
 def test_a_negative_square_is_too_small_to_measure():
     # Moves that carry on from one bar into the next are the opposite of a bounce.
     close = 100 * np.exp(np.cumsum(np.repeat([0.01, -0.01] * 3, 10)))
@@ -63,6 +77,7 @@ def test_bars_that_cannot_show_a_spread_give_nan():
     assert np.isnan(edge(OPEN[:2], HIGH[:2], LOW[:2], CLOSE[:2]))
     assert np.isnan(edge(CLOSE, CLOSE, CLOSE, CLOSE))
     assert np.isnan(corwin_schultz(HIGH[:1], LOW[:1], CLOSE[:1]))
+    assert np.isnan(abdi_ranaldo(HIGH[:2], LOW[:2], CLOSE[:2]))
     assert np.isnan(edge_noise(CLOSE[:2]))
 
 
@@ -73,3 +88,4 @@ def test_liquid_markets_stay_under_the_noise_floor(source):
         for start in range(0, bars.shape[1] - size + 1, size):
             window = bars[:, start : start + size]
             assert not edge(*window) > edge_noise(window[3])
+            assert not abdi_ranaldo(*window[1:]) > edge_noise(window[3])

@@ -232,6 +232,7 @@ COSTLY = {
     "costs/free_trading": lambda o: o.profit() == o.profit(bps=0) > o.profit(bps=1) > 0,
     "costs/thin_margin": lambda o: o.profit() > 0 > o.profit(bps=sum(o.trap.costs) * 4 / 3),
     "costs/spread_not_paid": lambda o: spread_by_roll(o) / 2 > 0.005 > sum(o.trap.costs) / 10_000,
+    "costs/bid_ask_bounce": lambda o: o.profit() > 0 > o.profit(bps=10_000 * spread_by_roll(o) / 2),
     "costs/no_time_to_spare": lambda o: o.profit() > 0 > o.profit(late=1),
     "costs/larger_than_the_market": lambda o: share_of_volume(o).median() > 0.5,
     "costs/one_good_quarter": lambda o: o.profit() > 0 > without_its_best_quarter(o),

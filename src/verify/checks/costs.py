@@ -1,89 +1,28 @@
 """Would the profit outlast dearer, later or larger trades than the run assumed?"""
 
 import math
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from backtester import Result, TargetEvent
 from backtester.data.sheet import PRICES, Floats
-from backtester.times import to_nanos
 from verify.checks.check import Category, Check, Rule
-from verify.checks.economics import NEVER_TRADED, sound_curve
+from verify.checks.economics import sound_curve
 from verify.checks.evidence import Evidence
-from verify.curves.curve import Curve
-from verify.curves.positions import Positions
-from verify.statistics.spread import corwin_schultz, edge, edge_noise
+from verify.checks.trading import BPS, Trading
+from verify.statistics.spread import abdi_ranaldo, corwin_schultz, edge, edge_noise
 
-BPS = 10_000
 SAFE_MARGIN = 1.5  # of the break-even cost over the cost paid
 COST_LEVELS = 9
+SPREAD_ERRORS = 2  # a spread shows on every bar, so it outlasts these; a crash or bad tick does not
 DEFAULT_VOLUME_CAP = 0.1
 OUTSIZED = 0.05  # of the money traded may pass the cap, so that one thin bar does not set capacity
 
 
-@dataclass(frozen=True)
-class _Trading:
-    result: Result
-    curve: Curve
-    positions: Positions
-
-    @classmethod
-    def of(cls, evidence: Evidence) -> "_Trading | str":
-        """Or why there are no fills to study."""
-        result, curve, positions = evidence.result, evidence.curve, evidence.positions
-        if result is None or curve is None or positions is None:
-            return evidence.no_run
-        return cls(result, curve, positions) if result.metrics.trade_count else NEVER_TRADED
-
-    @property
-    def paid_bps(self) -> float:
-        """Commission and slippage, over the money traded."""
-        metrics = self.result.metrics
-        paid = float(metrics.commission) + float(metrics.slippage)
-        return BPS * paid / float(self.positions.traded.sum())
-
-    @property
-    def rows(self) -> slice:
-        """The scored part of the data's timeline."""
-        return slice(self.positions.first, self.positions.first + len(self.curve.equity))
-
-    def paid_by_bar(self) -> Floats:
-        fills = [trade.fill for trade in self.result.portfolio.trade_log]
-        bars = to_nanos(self.curve.index).searchsorted([fill.timestamp.value for fill in fills])
-        paid = [float(fill.commission) + float(fill.slippage) for fill in fills]
-        return np.asarray(np.bincount(bars, paid, len(self.curve.equity)), dtype=float)
-
-    def compounds(self) -> bool:
-        """Whether its orders grow with the account, so that a cost also shrinks all later ones."""
-        if self.result.ruined:
-            return False
-        orders = (order.event for order in self.result.book.all)
-        if any(isinstance(order, TargetEvent) and any(order.weights.values()) for order in orders):
-            return True
-        # Share orders may still be sized from equity. Then weights are what holds steady.
-        bars, symbols = np.nonzero((self.positions.traded > 0) & (self.positions.weights != 0))
-        if len(bars) < 2:
-            return False
-        weights = np.abs(self.positions.weights[bars, symbols])
-        shares = np.abs(self.positions.shares[bars, symbols])
-        values = weights * self.curve.equity[bars]
-        by_weight, *fixed = (_scatter(sizes, symbols) for sizes in (weights, shares, values))
-        return by_weight < min(fixed) and min(fixed) > 1e-9
-
-
-def _scatter(sizes: Floats, symbols: NDArray[np.intp]) -> float:
-    """How far sizes stray, in proportion, from the usual one for their symbol."""
-    logs = np.log(sizes)
-    usual = np.bincount(symbols, logs)[symbols] / np.bincount(symbols)[symbols]
-    return float((logs - usual).std())
-
-
 def costs(evidence: Evidence) -> Check:
     rule = Rule("costs", Category.ECONOMICS)
-    if isinstance(trading := _Trading.of(evidence), str):
+    if isinstance(trading := Trading.of(evidence), str):
         return rule.skips(trading)
     metrics, paid = trading.result.metrics, trading.paid_bps
     traded = float(trading.positions.traded.sum())
@@ -109,7 +48,7 @@ def costs(evidence: Evidence) -> Check:
 
 def break_even(evidence: Evidence) -> Check:
     rule = Rule("break_even", Category.ECONOMICS)
-    if isinstance(trading := _Trading.of(evidence), str):
+    if isinstance(trading := Trading.of(evidence), str):
         return rule.skips(trading)
     if isinstance(curve := sound_curve(evidence), str):
         return rule.skips(curve)
@@ -172,7 +111,7 @@ def delay(evidence: Evidence) -> Check:
 
 def spread(evidence: Evidence) -> Check:
     rule = Rule("spread", Category.ECONOMICS)
-    if isinstance(trading := _Trading.of(evidence), str):
+    if isinstance(trading := Trading.of(evidence), str):
         return rule.skips(trading)
     traded = trading.positions.traded.sum(axis=0)
     estimates = _spreads(trading, np.flatnonzero(traded))
@@ -180,10 +119,12 @@ def spread(evidence: Evidence) -> Check:
     weights = traded[traded > 0][known]
     if (covered := float(weights.sum() / traded.sum())) < 0.5:
         return rule.skips("its bars are too few, or lack the highs and lows that show a spread")
-    by_edge, by_ranges, noise, least = BPS * np.average(estimates[known], axis=0, weights=weights)
+    averages = BPS * np.average(estimates[known], axis=0, weights=weights)
+    by_edge, by_closes, by_ranges, noise, likely, least = averages
     paid = trading.paid_bps
     facts = {
         "edge_bps": float(by_edge),
+        "abdi_ranaldo_bps": float(by_closes),
         "corwin_schultz_bps": float(by_ranges),
         "noise_bps": float(noise),
         "least_spread_bps": float(least),
@@ -191,38 +132,42 @@ def spread(evidence: Evidence) -> Check:
         "covered": covered,
     }
     summary = (
-        f"The bars suggest a spread of {_bps(by_edge)} (EDGE) or {_bps(by_ranges)} "
-        f"(Corwin-Schultz), where up to {_bps(noise)} can be noise. "
+        f"The bars suggest a spread of {_bps(by_edge)} (EDGE), {_bps(by_closes)} (Abdi-Ranaldo) "
+        f"or {_bps(by_ranges)} (Corwin-Schultz), where up to {_bps(noise)} can be noise. "
     )
     if not least:
         return rule.passes(f"{summary}It pays {_bps(paid)} a fill.", **facts)
     summary += f"A fill would cost at least {_bps(least / 2)}, and it pays {_bps(paid)}."
     if least / 2 > paid:
         fix = (
-            f"Run it again with slippage=FixedBpsSlippage({math.ceil(by_edge / 2)}), half the "
+            f"Run it again with slippage=FixedBpsSlippage({math.ceil(likely / 2)}), half the "
             "estimate, or with half the spread that real quotes show."
         )
         return rule.warns(summary, fix, **facts)
     return rule.passes(summary, **facts)
 
 
-def _spreads(trading: _Trading, columns: NDArray[np.intp]) -> Floats:
-    """By symbol: EDGE, Corwin-Schultz, EDGE's noise, and EDGE with that noise taken out."""
+def _spreads(trading: Trading, columns: NDArray[np.intp]) -> Floats:
+    """By symbol: the three estimates, their noise, the one that decides, and it less the noise."""
     data = trading.result.inputs.data
     tracks, times = list(data.tracks.values()), data.timeline[trading.rows]
     rows = []
     for track in (tracks[column] for column in columns):
         scored = slice(track.count_until(times[0] - 1), track.count_until(times[-1]))
         open_, high, low, close = (track.values[field][scored] for field in PRICES)
-        estimate, noise = edge(open_, high, low, close), edge_noise(close)
-        least = np.sqrt(np.maximum(estimate**2 - noise**2, 0))
-        rows.append((estimate, np.maximum(corwin_schultz(high, low, close), 0), noise, least))
+        by_edge, by_closes = edge(open_, high, low, close), abdi_ranaldo(high, low, close)
+        by_ranges, noise = np.maximum(corwin_schultz(high, low, close), 0), edge_noise(close)
+        # EDGE is the sharper, but is blind where opens print on the side of the close before.
+        assured = abdi_ranaldo(high, low, close, errors=SPREAD_ERRORS)
+        likely = by_closes if assured > by_edge else by_edge
+        least = np.sqrt(np.maximum(np.maximum(by_edge, assured) ** 2 - noise**2, 0))
+        rows.append((by_edge, by_closes, by_ranges, noise, likely, least))
     return np.array(rows)
 
 
 def capacity(evidence: Evidence) -> Check:
     rule = Rule("capacity", Category.ECONOMICS)
-    if isinstance(trading := _Trading.of(evidence), str):
+    if isinstance(trading := Trading.of(evidence), str):
         return rule.skips(trading)
     data, settings = trading.result.inputs.data, trading.result.settings
     volume, opens = (data.panel(field)[trading.rows] for field in ("volume", "open"))

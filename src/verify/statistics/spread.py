@@ -41,6 +41,19 @@ def edge(open_: Floats, high: Floats, low: Floats, close: Floats) -> float:
     return float(np.maximum(bidask.edge(open_, high, low, close, sign=True), 0))
 
 
+def abdi_ranaldo(high: Floats, low: Floats, close: Floats, errors: float = 0) -> float:
+    """Abdi and Ranaldo (2017): how far closes lie from the mid-ranges on either side of them.
+
+    It reads no open. Its square is first lowered by so many standard `errors`.
+    """
+    if len(close) < 3:
+        return math.nan
+    middle, last = np.log(high * low) / 2, np.log(close[:-1])
+    squares = 4 * (last - middle[:-1]) * (last - middle[1:])
+    error = squares.std(ddof=1) / math.sqrt(len(squares))
+    return float(np.sqrt(np.maximum(squares.mean() - errors * error, 0)))
+
+
 def edge_noise(close: Floats) -> float:
     """How wide a spread EDGE may read in bars this many and this volatile that have none."""
     if len(close) < 3:

@@ -102,6 +102,14 @@ def wide_spread() -> pd.DataFrame:
     return repriced(bars, open=bars["open"] * opens, close=bars["close"] * closes, **quotes)
 
 
+def bouncing() -> pd.DataFrame:
+    """A quiet walk that prints at the bid or the ask, 1% apart, and opens on its close's side."""
+    bars = random_walk(BARS, seed=51, volatility=0.002)
+    side = 1 + 0.005 * np.random.default_rng(151).choice([-1, 1], BARS)
+    quotes = {"high": bars["high"] * 1.005, "low": bars["low"] * 0.995}
+    return repriced(bars, open=bars.open * np.roll(side, 1), close=bars.close * side, **quotes)
+
+
 def overshooting() -> pd.DataFrame:
     """Each bar's `news` moves the next from open to close, and the one after gives half back."""
     bars = random_walk(BARS, seed=52)
@@ -159,6 +167,6 @@ MARKETS: dict[str, Callable[[], pd.DataFrame]] = {
     for market in (
         *(walk, dated, newest_first, trend, streaks, blemished, intraday, universe),
         *(panic, holidays, all_hours, wide_spread, overshooting, thin, bubble, rising, fading),
-        *(documented, *FAULTY),
+        *(bouncing, documented, *FAULTY),
     )
 }

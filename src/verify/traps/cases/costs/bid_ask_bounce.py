@@ -1,0 +1,12 @@
+"""Buys at prints on the bid and sells at prints on the ask, without paying the spread."""
+
+import numpy as np
+
+MARKET = "bouncing"
+OPTIONS = {"max_calls": 10}
+VERDICT = "PASS_WITH_WARNINGS"
+CHECKS = {"spread": "warn"}
+
+
+def signal(df):
+    return -np.sign(df.close.diff())
