@@ -22,6 +22,7 @@ from verify.selection.trials import Tally
 Dated: TypeAlias = "pd.Series[Any] | pd.DataFrame"
 
 GONE = 1e-12  # stands for no equity at all, where a price is needed
+FRESH = 0.6  # lets a market that shuts at weekends stand beside a curve that does not
 
 
 def verify_equity(
@@ -33,8 +34,9 @@ def verify_equity(
     risk_free: float = 0.0,
 ) -> Report:
     """Judge an account's value by time, net of costs. `baseline` is the market's price by time."""
-    market = None if baseline is None else _series(baseline, "baseline")
-    return _judge(_series(equity, "equity"), market, n_trials, claims, risk_free)
+    own = _series(equity, "equity")
+    market = None if baseline is None else _baseline(baseline, own.index)
+    return _judge(own, market, n_trials, claims, risk_free)
 
 
 def verify_returns(
@@ -50,8 +52,11 @@ def verify_returns(
     start = own.index[0] - (own.index[1:] - own.index[:-1]).min()
     market = None
     if baseline is not None:
-        market = _series(baseline, "baseline")
-        market = _compounded(market[market.index >= own.index[0]], start, "baseline")
+        market = _baseline(baseline, own.index)
+        # Compounding would take the missing returns for zeros. pct_change() loses only the first.
+        if market.index[0] > own.index[1]:
+            raise _not_covered(own.index)
+        market = _compounded(market[market.index > start], start, "baseline")
     return _judge(_compounded(own, start, "returns"), market, n_trials, claims, risk_free)
 
 
@@ -61,7 +66,7 @@ def _series(given: Any, name: str) -> "pd.Series[Any]":
     if not isinstance(given, pd.Series):
         raise DataError(f"{name} must be a pandas Series by time, not a {type(given).__name__}.")
     try:
-        index = given.index.to_timestamp() if isinstance(given.index, pd.PeriodIndex) else None
+        index = _ends(given.index) if isinstance(given.index, pd.PeriodIndex) else None
         if index is None and pd.api.types.is_numeric_dtype(given.index):
             raise ValueError("its index counts rows")
         times = pd.to_datetime(given.index, format="ISO8601") if index is None else index
@@ -78,6 +83,29 @@ def _series(given: Any, name: str) -> "pd.Series[Any]":
             when = spell_time(series.index[rows][0])
             raise DataError(f"{name} has {fault} value on {when}. Correct or drop that row.")
     return series
+
+
+def _ends(periods: pd.PeriodIndex) -> pd.DatetimeIndex:
+    """A month's figure is known on its last day."""
+    starts, last_days = periods.to_timestamp(), periods.to_timestamp(how="end").normalize()
+    return starts.where(starts > last_days, last_days)
+
+
+def _baseline(given: Any, index: Any) -> "pd.Series[Any]":
+    market = _series(given, "baseline")
+    times: Any = market.index
+    if (times.tz is None) != (index.tz is None):
+        raise DataError("Only one of the curve and its baseline has a time zone. Localise both.")
+    days = times.tz_localize(None).normalize()
+    if not (index.is_normalized and days.is_unique) or times.isin(index).any():
+        return market
+    # Daily closes pair by date. By the clock, one dated at midnight would meet the day before's.
+    return market.set_axis(days.tz_localize(index.tz, ambiguous=True, nonexistent="shift_forward"))
+
+
+def _not_covered(index: Any) -> DataError:
+    span = f"{spell_time(index[0])} to {spell_time(index[-1])}"
+    return DataError(f"baseline must have a value from {span}, as the curve does.")
 
 
 def _compounded(returns: "pd.Series[Any]", start: pd.Timestamp, name: str) -> "pd.Series[Any]":
@@ -97,6 +125,8 @@ def _judge(
     claims: Claims,
     risk_free: float,
 ) -> Report:
+    # A ruined account ends at the first of its last zeros.
+    equity = equity.iloc[: len(np.trim_zeros(equity.to_numpy(), "b")) + 1]
     if equity.iloc[0] <= 0 or (equity.iloc[:-1] <= 0).any():
         raise DataError(
             "equity must stay above zero until its last value. For profits, add the starting "
@@ -121,10 +151,15 @@ def _judge(
 
 
 def _aligned(market: "pd.Series[Any]", index: Any) -> Any:
-    if (market.index.tz is None) != (index.tz is None):  # type: ignore[attr-defined]
-        raise DataError("Only one of the curve and its baseline has a time zone. Localise both.")
-    prices = market.reindex(index, method="ffill")
-    if prices.isna().any() or market.index[-1] < index[-1] or (prices <= 0).any():
-        span = f"{spell_time(index[0])} to {spell_time(index[-1])}"
-        raise DataError(f"baseline must have a positive value from {span}, as the curve does.")
-    return prices.to_numpy()
+    latest = market.index.searchsorted(index, "right") - 1
+    if latest[0] < 0 or market.index[-1] <= index[-2]:
+        raise _not_covered(index)
+    if (prices := market.to_numpy()[latest]).min() <= 0:
+        raise DataError("baseline must stay above zero. For returns, use verify_returns.")
+    # Carried forward, a coarser market seems unrelated to the curve, whose drift then seems skill.
+    if (fresh := np.diff(latest) > 0).mean() < FRESH:
+        raise DataError(
+            f"baseline has a new value at only {fresh.mean():.0%} of the curve's times. "
+            "Give a finer one, or resample the curve to match it."
+        )
+    return prices

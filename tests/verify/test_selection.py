@@ -215,3 +215,77 @@ DAYS = pd.bdate_range("2024-01-01", periods=4)
 def test_a_curve_that_cannot_be_read_is_refused(judge, curve, message):
     with pytest.raises(DataError, match=message):
         judge(curve)
+
+
+def test_idle_cash_under_a_negative_rate_is_not_skill():
+    def confidence(rate):
+        report = verify_strategy(lambda df: trend(df) / 100, NOISE, risk_free=rate, **QUICK)
+        return report.check("selection").evidence["confidence"]
+
+    assert confidence(0.005) < confidence(-0.005) == pytest.approx(confidence(0))
+
+
+def test_drift_does_not_pass_for_want_of_a_baseline():
+    bars = RISING.assign(symbol=["STRAY"] + ["AAA"] * (len(RISING) - 1))
+    report = verify_strategy(lambda df: df["symbol"] == "AAA", bars, n_trials=1, **QUICK)
+    assert (report.check("selection").status, report.verdict) == ("skip", "NEEDS_MORE_EVIDENCE")
+
+
+def test_variants_that_come_to_the_same_do_not_hide_earlier_trials(tmp_path):
+    class Padded(Trend):
+        def __init__(self, lookback, unused):
+            super().__init__(lookback)
+
+    terms = {"journal": tmp_path / "trials.db", **QUICK}
+    verify_grid(trend, NOISE.iloc[:100], {"lookback": [2, 3]}, **terms)
+    report = verify_grid(Padded, NOISE.iloc[:100], {"lookback": [9], "unused": range(4)}, **terms)
+    assert report.check("selection").evidence["n_trials"] == 2 + 4
+
+
+def test_a_parameter_may_share_its_name_with_a_figure():
+    report = verify_grid(lambda df, sharpe: trend(df, sharpe), NOISE, {"sharpe": [5, 9]}, **QUICK)
+    assert list(report.search) == ["sharpe (parameter)", "sharpe", "total_return", "error"]
+
+
+MARKET = RISING.set_index("timestamp")["close"]
+MOVES = MARKET.pct_change().dropna()
+MONTHS = (1 + MOVES).groupby(MOVES.index.to_period("M")).prod() - 1
+
+
+@pytest.mark.parametrize(
+    ("judge", "curve", "baseline"),
+    [
+        (verify_equity, MARKET.iloc[5:-5], MARKET.shift(16, freq="h")),
+        (verify_equity, MARKET.asfreq("D", method="ffill"), MARKET),
+        (verify_equity, MARKET.tz_localize("Asia/Tokyo"), MARKET.tz_localize("UTC")),
+        (verify_equity, MARKET.tz_localize("America/New_York"), MARKET.tz_localize("UTC")),
+        (verify_returns, MONTHS, MOVES),
+        (verify_returns, MARKET.pct_change().fillna(0), MOVES),
+    ],
+    ids=["closes at four", "weekends", "east", "west", "months beside days", "a first zero"],
+)
+def test_a_curve_that_is_the_market_is_known_however_the_two_are_dated(judge, curve, baseline):
+    check = judge(curve, baseline=baseline).check("selection")
+    assert check.status == "fail"
+    assert check.evidence["baseline_share"] == pytest.approx(1, abs=0.01)
+
+
+@pytest.mark.parametrize(
+    ("judge", "curve", "baseline", "message"),
+    [
+        (verify_equity, MARKET.iloc[:801], MARKET.iloc[::5], "only 20% of the curve's times"),
+        (verify_equity, MARKET, MARKET.iloc[:-9], "must have a value from"),
+        (verify_equity, MARKET.iloc[1:], MOVES, "use verify_returns"),
+        (verify_returns, MOVES, MOVES.iloc[200:], "must have a value from"),
+        (verify_returns, MOVES, MOVES.tz_localize("UTC"), "time zone"),
+    ],
+    ids=["coarser", "ends early", "returns", "starts late", "one zone"],
+)
+def test_a_baseline_that_does_not_match_the_curve_is_refused(judge, curve, baseline, message):
+    with pytest.raises(DataError, match=message):
+        judge(curve, baseline=baseline)
+
+
+def test_a_curve_that_is_ruined_before_its_end_is_rejected():
+    assert verify_returns(pd.Series([0.1, -1, 0, 0], DAYS)).verdict == "REJECT"
+    assert verify_equity(pd.Series([5, 6, 0, 0], DAYS)).verdict == "REJECT"

@@ -51,6 +51,7 @@ def test_windows_roll_or_stay_anchored_and_leave_the_gap():
     # Five bars a week.
     by_calendar = planned(train="8w", test=pd.Timedelta(weeks=5), gap="7 days")
     assert by_calendar == planned(train=40, test=25, gap=5)
+    assert by_calendar == planned(train=np.timedelta64(56, "D"), test=25, gap=5)
 
 
 @pytest.mark.parametrize(
@@ -61,6 +62,9 @@ def test_windows_roll_or_stay_anchored_and_leave_the_gap():
         ({"train": "1d", "test": 5}, "under 3 bars"),
         ({"train": "a year", "test": 5}, "such as"),
         ({"train": 20, "test": 0}, "test"),
+        ({"train": 20, "test": pd.DateOffset(month=3)}, "use months="),
+        ({"train": "500y", "test": 5}, "over 200 years"),
+        ({"train": "99999y", "test": 5}, "over 200 years"),
         ({"train": 20, "test": "0d"}, "positive"),
         ({"train": 20, "test": 5, "gap": pd.Timedelta(days=-3)}, "positive"),
     ],
@@ -167,3 +171,14 @@ def test_the_variant_to_deploy_is_probed_even_if_it_never_traded():
     report = walk_forward(late_cheat, BARS, {"cheat": [False, True]}, train=200, test=300, **COSTS)
     assert list(report.search["cheat"]) == [False, True]
     assert (report.verdict, report.check("causality").status) == ("REJECT", "fail")
+
+
+def test_a_fold_in_which_every_variant_crashes_says_so():
+    def hungry(df, lookback):
+        if len(df) < 300:
+            raise ValueError("needs 300 rows")
+        return trend(df, lookback)
+
+    report = walk_forward(hungry, BARS, {"lookback": LOOKBACKS}, train=200, test=200, **QUICK)
+    assert list(report.search["error"].notna()) == [True, False, False]
+    assert "needs 300 rows" in report.search["error"][0]

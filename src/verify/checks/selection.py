@@ -23,6 +23,9 @@ def selection(evidence: Evidence) -> Check:
     if evidence.unsound or (curve := evidence.curve) is None:
         return rule.skips(str(evidence.unsound))
     baseline, count = evidence.baseline, evidence.trials.count
+    if baseline and baseline.exposure is not None and not baseline.exposure.any():
+        fix = "Name a market that lasts with baseline=, or set start= to when its symbols trade."
+        return rule.skips("the baseline never holds anything, so drift could pass for skill", fix)
     share = curve.share_of(baseline) if baseline else 0.0
     facts: dict[str, Any] = {"n_trials": count, "baseline_share": share, **_spread(evidence)}
     if not (own := curve.beyond(baseline)).any():
@@ -59,7 +62,8 @@ def _confidences(evidence: Evidence, single: float) -> list[tuple[float, str, st
     count, variants, found = evidence.trials.count, evidence.trials.variants, []
     if variants and count > 1:
         p = superior_ability(variants.beyond, variants.winner, seed=evidence.probing.seed)
-        how = f" as the best of {len(variants.params):,} variants, by the SPA test"
+        rivals = f" as the best of {len(variants.params):,} variants" * (len(variants.params) > 1)
+        how = f"{rivals}, by the SPA test"
         found.append((0.0 if p is None else 1 - p, "spa", how))
     unknown = count if not found or variants is None or len(variants.params) < count else 1
     if unknown > 1 or not found:

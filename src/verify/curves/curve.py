@@ -70,6 +70,11 @@ class Curve:
         """Excess returns less those of its average share of the baseline: what skill must show."""
         if baseline is None or len(self.excess) < 2:
             return self.excess
-        own = self.excess - self.share_of(baseline) * baseline.excess[: len(self.excess)]
+        share = self.share_of(baseline)
+        own = self.excess - share * baseline.excess[: len(self.excess)]
+        if self.exposure is not None:
+            # The ledger's cash pays no interest, and escaping a negative rate is no skill.
+            rate = float(self.returns[0] - self.excess[0])
+            own = own + min((1 - share) * rate, 0)
         # A Sharpe ratio has no scale, so a sliver of the market would otherwise score as all of it.
         return own if own.std() > OWN_RISK * self.excess.std() else np.zeros(len(own))

@@ -19,7 +19,7 @@ from verify.judge import conclude
 from verify.report.report import Report
 from verify.selection.search import Search
 from verify.selection.trials import Variants
-from verify.selection.variants import Grid, variants_of
+from verify.selection.variants import Grid, as_columns, variants_of
 from verify.selection.windows import Holdout, Window
 
 
@@ -90,4 +90,4 @@ def _table(search: Search) -> pd.DataFrame:
         for o in search.rounds[0].outcomes
     ]
     results = pd.DataFrame(figures, columns=["sharpe", "total_return", "error"])
-    return pd.concat([pd.DataFrame(search.variants), results], axis=1)
+    return pd.concat([pd.DataFrame(map(as_columns, search.variants)), results], axis=1)

@@ -51,6 +51,8 @@ class Tally:
         tuned = {trial.key for trial in made if trial.tuning}
         known = [t for t in self.journal.trials(data) if not (t.tuning and t.key in tuned)]
         looks = {t.key for t in known if holdout is not None and t.last >= data.timeline[holdout]}
-        journalled = len({trial.key for trial in known})
+        # Variants may share a key. `count` has them all, so it must not swallow earlier trials.
+        own = {trial.key for trial in made if not trial.tuning}
+        journalled = count + len({trial.key for trial in known} - own)
         basis: Any = "journalled" if journalled >= declared or self.earlier is None else "declared"
         return Trials(max(declared, journalled), basis, looks=max(len(looks), 1))

@@ -11,6 +11,8 @@ from verify.certificates.identity import digest
 Grid: TypeAlias = Mapping[str, Iterable[Any]] | Iterable[Mapping[str, Any]]
 
 EXAMPLE = '{"fast": [10, 20], "slow": [80, 120]}'
+FIGURES = {"sharpe", "total_return", "error", "train_start", "train_end", "train_sharpe"}
+FIGURES |= {"test_start", "test_end", "test_sharpe", "test_return"}
 
 
 def variants_of(grid: Grid, fixed: Mapping[str, Any] | None) -> list[dict[str, Any]]:
@@ -27,6 +29,11 @@ def variants_of(grid: Grid, fixed: Mapping[str, Any] | None) -> list[dict[str, A
     whole = [{**(fixed or {}), **{k: native(v) for k, v in each.items()}} for each in listed]
     keys = (digest(dict(sorted(each.items()))) for each in listed)
     return list(dict(zip(keys, whole, strict=True)).values())
+
+
+def as_columns(params: Mapping[str, Any]) -> dict[str, Any]:
+    """Named so that none is taken for one of the figures beside it in `report.search`."""
+    return {f"{name} (parameter)" if name in FIGURES else name: v for name, v in params.items()}
 
 
 def _values(name: str, values: Any) -> list[Any]:

@@ -19,7 +19,7 @@ from verify.gathering import gather
 from verify.judge import conclude
 from verify.report.report import Report
 from verify.selection.search import Search
-from verify.selection.variants import Grid, variants_of
+from verify.selection.variants import Grid, as_columns, variants_of
 from verify.selection.windows import Fold, Holdout, Length, Window, folds
 from verify.subjects.relay import RelaySubject
 
@@ -107,10 +107,12 @@ def _table(search: Search, planned: Sequence[Fold], evidence: Evidence) -> pd.Da
             row |= {"test_start": index[test.start], "test_end": index[test.stop - 1]}
             if evidence.curve and len(evidence.curve.equity) >= test.stop - first:
                 tested = evidence.curve.part(max(test.start - first - 1, 0), test.stop - first)
-        figures = {
+        figures: dict[str, Any] = {
             "train_sharpe": tuned.sharpe if tuned else math.nan,
             "test_sharpe": tested.sharpe if tested else math.nan,
             "test_return": tested.total_return if tested else math.nan,
         }
-        rows.append({**row, **search.variants[winner], **figures})
+        if error := outcomes[winner].error:  # every variant crashed, so the first stands in
+            figures["error"] = error
+        rows.append({**row, **as_columns(search.variants[winner]), **figures})
     return pd.DataFrame(rows)

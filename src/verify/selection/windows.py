@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from datetime import timedelta
 from typing import Any, NamedTuple, TypeAlias
 
+import numpy as np
 import pandas as pd
 
 from backtester import MarketData, UsageError
@@ -19,6 +20,8 @@ UNITS = {"y": "years", "m": "months", "mo": "months", "w": "weeks", "d": "days",
 UNITS |= {name: unit for unit in UNITS.values() for name in (unit, unit[:-1])}
 DURATION = re.compile(rf"(\d{{1,6}}) *({'|'.join(UNITS)})", re.IGNORECASE)
 FEWEST_BARS = 3
+MOST_YEARS = 200  # more could leave the range of a timestamp
+SETTERS = {"year", "month", "day", "hour", "minute", "second"}  # of DateOffset, which add nothing
 
 
 class Window(NamedTuple):
@@ -41,6 +44,13 @@ class Span:
 
     @classmethod
     def of(cls, length: Length, name: str, least: int = 1) -> "Span":
+        if isinstance(length, np.timedelta64):
+            length = pd.Timedelta(length)
+        if type(length) is pd.DateOffset and (setters := SETTERS & length.kwds.keys()):
+            unit = min(setters)
+            raise UsageError(
+                f"{name} has {unit}=, which sets the {unit}. For a length, use {unit}s=."
+            )
         if isinstance(length, timedelta | pd.offsets.BaseOffset):
             span = cls(length)
         elif not isinstance(length, str):
@@ -52,7 +62,14 @@ class Span:
                 f'{name} is a number of bars, or a length such as "2y", "6m" (months), "4w" or '
                 f'"90d", not {length!r}.'
             )
-        if (moved := (origin := pd.Timestamp(0)) + span.length) < origin + pd.Timedelta(least):
+        origin = pd.Timestamp(0)
+        try:
+            moved = origin + span.length
+        except (OverflowError, ValueError):
+            moved = pd.Timestamp.max
+        if moved.year - origin.year > MOST_YEARS:
+            raise UsageError(f"{name}={length!r} is over {MOST_YEARS} years. Shorten it.")
+        if moved < origin + pd.Timedelta(least):
             raise UsageError(f"{name} must be a positive length, not {moved - origin}.")
         return span
 
