@@ -40,3 +40,16 @@ def test_an_example_shows_what_it_says(name, expected, tmp_path):
 def test_links_lead_somewhere(page):
     links = re.findall(r"\]\(([\w./-]+)(?:#[\w-]+)?\)", page.read_text(encoding="utf-8"))
     assert [link for link in links if not (page.parent / link).exists()] == []
+
+
+def test_the_notebook_goes_from_a_csv_to_a_guarded_broker(tmp_path):
+    script = (
+        "import nbclient, nbformat\n"
+        f"notebook = nbformat.read({str(ROOT / 'examples/from_csv_to_live.ipynb')!r}, 4)\n"
+        "for cell in nbclient.execute(notebook).cells:\n"
+        "    for output in cell.get('outputs', ()):\n"
+        "        print(output.get('text') or list(output['data']))\n"
+    )
+    (tmp_path / "execute.py").write_text(script, encoding="utf-8")
+    steps = "text/html.*REJECT: it looks ahead.*PASS.*Reproduced.*Approved.*Sent: buy.*Denied by"
+    assert re.search(steps, output_of("execute.py", tmp_path), re.S)

@@ -20,6 +20,7 @@ from backtester.strategies import BuyAndHold, Signal
 from backtester.strategies.prepare import sees_whole_table
 from backtester.strategy import Strategy
 from backtester.times import spell_time
+from backtester.writing import write_atomically
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -110,12 +111,7 @@ class Performance:
             rows = rows.rename("equity").rename_axis("timestamp")
         text = display.as_csv(rows.reset_index() if rows.index.name else rows)
         if path is not None:
-            try:
-                Path(path).write_text(text, encoding="utf-8", newline="\n")
-            except OSError as error:
-                raise UsageError(
-                    f"Cannot write {path}: {error.strerror}. Choose another path."
-                ) from None
+            write_atomically(path, text)
         return text
 
 

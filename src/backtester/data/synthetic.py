@@ -5,8 +5,6 @@ import pandas as pd
 
 from backtester.data.sheet import Floats
 
-TREND_BARS = 20
-
 
 def random_walk(
     bars: int = 1000, *, seed: int = 0, volatility: float = 0.01, drift: float = 0.0
@@ -17,13 +15,18 @@ def random_walk(
 
 
 def planted_trend(
-    bars: int = 1000, *, seed: int = 0, volatility: float = 0.01, edge: float = 0.002
+    bars: int = 1000,
+    *,
+    seed: int = 0,
+    volatility: float = 0.01,
+    edge: float = 0.002,
+    memory: int = 20,
 ) -> pd.DataFrame:
-    """Prices that drift by `edge` a bar in the direction of their last 20 bars."""
+    """Prices that drift by `edge` a bar in the direction of their last `memory` bars."""
     rng = np.random.default_rng(seed)
     returns = rng.normal(0, volatility, bars)
-    for bar in range(TREND_BARS, bars):
-        returns[bar] += edge * np.sign(returns[bar - TREND_BARS : bar].sum())
+    for bar in range(memory, bars):
+        returns[bar] += edge * np.sign(returns[bar - memory : bar].sum())
     return bars_of(returns, volatility, rng)
 
 

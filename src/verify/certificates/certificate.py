@@ -10,11 +10,11 @@ from typing import Any, TypeAlias
 
 from backtester import UsageError
 from backtester.data.market import FilePath
+from backtester.writing import write_atomically
 from verify.certificates import signing
 from verify.certificates.documents import to_json
 from verify.certificates.identity import sha256_of
 from verify.checks.check import Verdict
-from verify.writing import write_atomically
 
 SCHEMA = "probation/strategy-verdict/1"
 SCHEMA_FILE = Path(__file__).with_name("strategy-verdict-1.schema.json")

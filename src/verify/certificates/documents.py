@@ -17,7 +17,6 @@ from backtester.isolation.origin import is_user_defined
 from backtester.money import EXACT
 from backtester.times import spell_time
 from verify.certificates.identity import digest
-from verify.writing import write_atomically as write_atomically
 
 
 def plain(value: Any) -> Any:

@@ -18,6 +18,7 @@ from verify.certificates.identity import data_digest, digest, file_digest, sha25
 from verify.certificates.terms import as_literal, ordered, recorded_settings
 from verify.checks.check import Check, verdict_of
 from verify.checks.evidence import Evidence
+from verify.report.wording import headline
 from verify.selection.windows import Fold
 from verify.statistics.sharpe import cautious_confidence
 
@@ -66,6 +67,7 @@ def issue(
         "schema": SCHEMA,
         "id": id_of(inputs, verdict),
         "verdict": verdict,
+        "headline": headline(checks),
         "inputs": inputs,
         "about": about,
         "keys": list(evidence.keys),

@@ -7,8 +7,8 @@ from typing import Any, TypeAlias
 
 from backtester import UsageError
 from backtester.data.market import FilePath
+from backtester.writing import PRIVATE, write_atomically
 from verify.certificates.identity import canonical
-from verify.writing import PRIVATE, write_atomically
 
 Key: TypeAlias = FilePath | bytes  # a PEM file, or its contents
 

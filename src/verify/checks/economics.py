@@ -58,7 +58,9 @@ def _ledger_profit(rule: Rule, result: Result) -> Check:
     }
     outcome = (
         f"{abs(float(profit)):,.2f} ({metrics.total_return:+,.1%}) after "
-        f"{float(metrics.total_costs):,.2f} of costs on {metrics.trade_count:,} fills"
+        f"{float(metrics.total_costs):,.2f} of costs on {metrics.trade_count:,} fill"
+        + "s"
+        * (metrics.trade_count > 1)
     )
     if profit > 0:
         return rule.passes(f"It gains {outcome}.", **facts)

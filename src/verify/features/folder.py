@@ -12,8 +12,8 @@ from typing import Any
 import pandas as pd
 
 from backtester import UsageError
+from backtester.writing import PRIVATE, write_folder
 from verify.certificates.documents import to_json
-from verify.writing import PRIVATE, write_folder
 
 FORMAT, VERSION = "probation-replay", 1
 MANIFEST, ROWS = "replay.json", "rows.parquet"

@@ -11,6 +11,7 @@ import pandas as pd
 from rich.console import Console, Group
 from rich.padding import Padding
 
+from backtester.display import printable
 from verify.certificates.documents import plain
 from verify.report.terminal import text
 
@@ -139,7 +140,7 @@ class FeatureReport:
     def _repr_html_(self) -> str:
         return "".join(
             f'<div style="margin:0.2em 0 0.2em {1.5 * depth}em;{_css(style)}">'
-            f"{html.escape(words)}</div>"
+            f"{html.escape(printable(words))}</div>"
             for depth, words, style in self._lines()
         )
 

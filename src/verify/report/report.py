@@ -9,10 +9,11 @@ import pandas as pd
 
 from backtester import Result
 from backtester.data.sheet import Floats
+from backtester.writing import write_atomically
 from verify.certificates.certificate import Certificate
+from verify.certificates.signing import Key
 from verify.checks.check import Check, Verdict, verdict_of
 from verify.report.wording import headline
-from verify.writing import write_atomically
 
 if TYPE_CHECKING:
     from verify.case import Case
@@ -52,14 +53,14 @@ class Report:
         return headline(self.checks)
 
     def to_dict(self) -> dict[str, Any]:
-        """As `probation verify --json` prints it."""
-        return {"headline": self.headline, **self.certificate.to_dict()}
+        """The certificate, as `probation verify --json` prints it."""
+        return self.certificate.to_dict()
 
-    def save(self, folder: str | Path) -> None:
+    def save(self, folder: str | Path, *, sign: Key | None = None) -> None:
         """Keep the certificate, the bars and the page in a folder, for `probation recheck`."""
         from verify.report.saving import save
 
-        save(self, folder)
+        save(self, folder, sign)
 
     def to_html(self, path: str | Path | None = None) -> str:
         """The report as one page with no scripts, which is also written to `path` if given."""

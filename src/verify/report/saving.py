@@ -15,11 +15,11 @@ from backtester.data.actions import KINDS
 from backtester.data.market import FilePath
 from backtester.data.sheet import FIELDS, Provenance, Sheet, Track
 from backtester.times import to_index, to_nanos
+from backtester.writing import write_folder
 from verify.certificates.certificate import IN_FOLDER, CertificateError
 from verify.certificates.documents import plain, to_json
 from verify.certificates.identity import data_digest
 from verify.certificates.signing import Key
-from verify.writing import write_folder
 
 if TYPE_CHECKING:
     from verify.report.report import Report

@@ -7,8 +7,8 @@ import shutil
 from collections.abc import Iterator, Mapping
 from pathlib import Path
 
-from backtester import UsageError
 from backtester.data.market import FilePath
+from backtester.errors import UsageError
 
 SHARED, PRIVATE = 0o666, 0o600  # before the umask
 
