@@ -1,0 +1,1 @@
+"""Trading agents against history: a simulated broker's tools, masks and cassettes."""
