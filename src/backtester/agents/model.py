@@ -1,0 +1,175 @@
+"""The language model behind an agent: how to call it, and what the certificate says of it."""
+
+import json
+import math
+import time
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+from urllib.parse import urlsplit
+
+from backtester.agents.fence import FenceError
+from backtester.agents.fence_endpoints import Endpoints, host_and_port
+from backtester.agents.tool import Json
+from backtester.errors import ProbationError, UsageError, UsageTypeError
+
+RETRY_SECONDS = (0.5, 2.0)
+MAX_RETRY_SECONDS = 20
+MAX_REPLY_BYTES = 32 * 2**20
+_SECRETS = {"api_key", "apikey", "key", "authorization", "token", "headers", "extra_headers"}
+
+
+class ModelError(ProbationError):
+    """The model could not be reached, or gave no usable reply."""
+
+
+@dataclass(frozen=True)
+class Model:
+    """`call` takes {"messages": [...], ...} and returns the reply, both as plain JSON.
+
+    `id` and `sampling` describe it in the certificate. `endpoints` are the URLs that it needs
+    during a run, and are kept as host:port.
+    """
+
+    call: Callable[[Json], Any] = field(repr=False)  # a partial would show its key
+    id: str
+    sampling: Mapping[str, Any] = field(default_factory=dict, hash=False)
+    endpoints: Sequence[str] = ()
+
+    def __post_init__(self) -> None:
+        if not callable(self.call):
+            raise UsageTypeError(
+                "A Model's call must be a function from a request to a reply, not a "
+                f"{type(self.call).__name__}. For a URL, use Model.openai_compatible(url, id)."
+            )
+        if not isinstance(self.id, str) or not self.id.strip():
+            raise UsageError("A Model needs an id: the name of the model and its version, as text.")
+        object.__setattr__(self, "sampling", _plain_sampling(self.sampling))
+        object.__setattr__(self, "endpoints", tuple(Endpoints(self.endpoints)))
+
+    @staticmethod
+    def openai_compatible(
+        base_url: str,
+        id: str,
+        *,
+        api_key: str | None = None,
+        timeout: float = 120,
+        **sampling: Any,
+    ) -> "Model":
+        """Posts to `base_url`/chat/completions, directly: no proxy, and no redirect."""
+        host_and_port(base_url)
+        url = urlsplit(base_url.strip())
+        if url.scheme not in ("http", "https") or "@" in url.netloc:
+            raise UsageError(
+                "base_url must begin with http:// or https:// and hold no user name or password. "
+                "Give the key as api_key=."
+            )
+        if type(timeout) not in (int, float) or not 0 < timeout < math.inf:
+            raise UsageError(f"timeout must be a positive number of seconds, not {timeout!r}.")
+        key = api_key.strip() if isinstance(api_key, str) else api_key
+        if key is not None and not (isinstance(key, str) and key.isascii() and key.isprintable()):
+            raise UsageError("api_key must be one line of ASCII text. Check how it was copied.")
+        if taken := sorted(sampling.keys() & {"model", "messages", "stream"}):
+            raise UsageError(f"{taken[0]}= is not a sampling setting. Leave it out.")
+        settings = {"model": id, **_plain_sampling(sampling)}
+        return Model(
+            _ChatEndpoint(base_url.strip(), key, timeout, settings), id, sampling, [base_url]
+        )
+
+
+def _plain_sampling(sampling: object) -> Json:
+    if not isinstance(sampling, Mapping) or not all(isinstance(name, str) for name in sampling):
+        raise UsageTypeError('sampling must be a dict of settings, such as {"temperature": 0}.')
+    plain = {}
+    for name, value in sampling.items():
+        if name.lower().replace("-", "_") in _SECRETS:
+            raise UsageError(
+                f"sampling is written to cassettes, so it may not hold {name!r}. Keep secrets "
+                "inside the model's call."
+            )
+        try:
+            plain[name] = json.loads(json.dumps(value, allow_nan=False))
+        except (TypeError, ValueError):
+            raise UsageError(
+                f"sampling[{name!r}] must be plain JSON: text, finite numbers, lists and dicts."
+            ) from None
+    return plain
+
+
+@dataclass(frozen=True, repr=False)
+class _ChatEndpoint:
+    base_url: str
+    key: str | None
+    timeout: float
+    settings: Json
+
+    def __call__(self, request: Json) -> Json:
+        if request.get("stream") or request.get("model", self._id) != self._id:
+            raise UsageError(
+                f"A request to {self._id} may not stream or name another model: the cassette "
+                "records whole replies, and the certificate names this model."
+            )
+        body = json.dumps({**self.settings, **request}).encode()
+        for pause in (*RETRY_SECONDS, None):
+            status, retry_after, content = self._post(body)
+            if pause is None or not (status == 429 or status >= 500):
+                break
+            time.sleep(
+                min(int(retry_after), MAX_RETRY_SECONDS) if retry_after.isdecimal() else pause
+            )
+        return self._reply(status, content)
+
+    @property
+    def _id(self) -> str:
+        return str(self.settings["model"])
+
+    def _post(self, body: bytes) -> tuple[int, str, bytes]:
+        from http import client
+
+        url = urlsplit(self.base_url)
+        path = url.path.rstrip("/").removesuffix("/chat/completions") + "/chat/completions"
+        headers = {"Content-Type": "application/json", "User-Agent": "probation"}
+        headers |= {"Authorization": f"Bearer {self.key}"} if self.key else {}
+        kind = client.HTTPSConnection if url.scheme == "https" else client.HTTPConnection
+        connection = kind(*host_and_port(self.base_url), timeout=self.timeout)
+        try:
+            connection.request("POST", path + (url.query and f"?{url.query}"), body, headers)
+            with connection.getresponse() as reply:
+                return reply.status, reply.getheader("Retry-After", ""), reply.read(MAX_REPLY_BYTES)
+        except FenceError:
+            raise
+        except TimeoutError:
+            problem = f"gave no answer in {self.timeout:g} seconds. Raise timeout= if it is slow"
+        except (OSError, UnicodeError, client.HTTPException) as error:
+            cause = self._quote(f"{type(error).__name__}: {error}")
+            problem = f"could not be reached ({cause}). Check the URL, and that its server is up"
+        finally:
+            connection.close()
+        raise self._error(problem)
+
+    def _reply(self, status: int, content: bytes) -> Json:
+        if 300 <= status < 400:
+            raise self._error(f"redirects ({status}), which is not followed. Give the final URL")
+        try:
+            reply = json.loads(content)
+        except ValueError:
+            reply = None
+        if status < 300 and isinstance(reply, dict) and reply.get("choices"):
+            return reply
+        remedy = {401: "Check api_key", 403: "Check api_key", 429: "Try again later"}.get(
+            status, "Try again later" if status >= 500 else "Check the URL, model id and settings"
+        )
+        said = self._quote(content.decode(errors="replace"))
+        raise self._error(f"answered {status} with no completion ({said}). {remedy}")
+
+    def _quote(self, text: str) -> str:
+        """Servers echo the keys that they refuse."""
+        query = urlsplit(self.base_url).query
+        for secret in (self.key, *(pair.partition("=")[2] for pair in query.split("&"))):
+            if secret:
+                for spelling in (secret, json.dumps(secret)[1:-1].replace("/", r"\/")):
+                    text = text.replace(spelling, "[hidden]")
+        return " ".join(text.split())[:300]
+
+    def _error(self, problem: str) -> ModelError:
+        return ModelError(f"The model {self._id} at {Endpoints([self.base_url])} {problem}.")
