@@ -1,0 +1,122 @@
+"""What the brokers' profiles ask of our own tools in the same way."""
+
+from collections.abc import Iterable, Mapping
+from decimal import Decimal
+
+from backtester.agents.profiles.spelling import amount, id_of, invalid, moment, number, text
+from backtester.agents.tool import Json, Native, ToolError
+from backtester.money import ROUND_DOWN, ZERO, exact
+
+MOST_BARS = 5000  # that get_bars gives
+ALL_ORDERS = 1_000_000
+WORKING = ("open", "partly_filled")
+_PRICES = ("limit_price", "stop_price")
+
+
+def one_of(*values: str) -> Json:
+    return {"type": "string", "enum": list(values)}
+
+
+def unsupported(what: str, remedy: str) -> ToolError:
+    return invalid(f"{what} is not supported here. {remedy}.")
+
+
+def order_terms(
+    arguments: Json,
+    kind: str,
+    prices: Iterable[str],
+    names: Mapping[str, str],
+) -> Json:
+    """The arguments of our place_order. `prices` are those that this kind of order takes.
+
+    `names` has the broker's words for quantity and notional.
+    """
+    for price in _PRICES:
+        if (price in arguments) != (price in prices):
+            fault = "cannot have" if price in arguments else "needs"
+            raise invalid(f"A {kind} order {fault} a {price}. Change the type or the prices.")
+    if sum(name in arguments for name in names.values()) != 1:
+        raise invalid(f"Give exactly one of {' and '.join(names.values())}.")
+    if names["notional"] in arguments and kind != "market":
+        raise invalid(f"{names['notional']} needs a market order. Give {names['quantity']}.")
+    amounts = {**names, **{price: price for price in _PRICES}}
+    return {"symbol": arguments["symbol"], "side": arguments["side"]} | {
+        ours: text(amount(arguments[theirs], theirs))
+        for ours, theirs in amounts.items()
+        if theirs in arguments
+    }
+
+
+def all_orders(native: Native, **filters: object) -> list[Json]:
+    """Newest first."""
+    return list(native("get_orders", count=ALL_ORDERS, **filters)["orders"])
+
+
+def order_by_uuid(native: Native, uuid: str) -> Json:
+    if orders := native("get_orders", order_id=id_of(uuid))["orders"]:
+        return dict(orders[0])
+    raise ToolError("unknown_order", f"There is no order with the id {uuid!r}.")
+
+
+@exact
+def positions(native: Native) -> list[Json]:
+    """Ours, with the shares that closing orders have `reserved`, and those still `free`."""
+    orders = all_orders(native, status="open")
+    rows = []
+    for row in native("get_positions")["positions"]:
+        held = number(row["quantity"])
+        closing = row["symbol"], "sell" if held > 0 else "buy"
+        # An entry's two exits are for the same shares.
+        left = {
+            order["parent"] or order["id"]: number(order["quantity"]) - number(order["filled"])
+            for order in orders
+            if (order["symbol"], order["side"]) == closing
+        }
+        reserved = min(sum(left.values(), ZERO), abs(held))
+        free = min(abs(held) - reserved, abs(number(row["available"])))
+        rows.append(row | {"reserved": reserved, "free": free})
+    return rows
+
+
+def require_free(position: Json, quantity: Decimal) -> None:
+    if quantity > position["free"]:
+        raise ToolError(
+            "rejected",
+            f"Not enough shares of {position['symbol']}: {text(position['free'])} are available, "
+            f"and open orders hold {text(position['reserved'])}. Order less, or cancel those.",
+        )
+
+
+def place(native: Native, terms: Json, *, preview: bool = False) -> Json:
+    """As our place_order, except that open sales reserve their shares."""
+    key = terms.get("client_order_id")
+    if terms["side"] == "sell" and not (key and all_orders(native, client_order_id=key)):
+        for row in positions(native):
+            if row["symbol"] == terms["symbol"] and row["quantity"] > 0 and row["reserved"]:
+                worth = ROUND_DOWN.divide(number(terms.get("notional", 0)), number(row["price"]))
+                require_free(row, number(terms.get("quantity", worth)))
+    return native("place_order", **terms, preview=preview)
+
+
+def span(arguments: Json, **names: str) -> Json:
+    """The start and end for get_bars, from the arguments of these names."""
+    given = {ours: theirs for ours, theirs in names.items() if theirs in arguments}
+    times = {ours: moment(arguments[theirs], theirs) for ours, theirs in given.items()}
+    if len(times) == 2 and times["start"].date() > times["end"].date():
+        raise invalid(f"{names['start']} must not be after {names['end']}.")
+    return {ours: arguments[theirs] for ours, theirs in given.items()}
+
+
+def bars(native: Native, symbol: str, adjustment: str, **query: object) -> list[Json]:
+    """Every bar in a range. `adjustment` is none, split or all."""
+    adjusted = adjustment != "none"
+    found = native("get_bars", symbol=symbol, count=MOST_BARS, adjusted=adjusted, **query)["bars"]
+    if len(found) == MOST_BARS:
+        raise invalid(f"The range has {MOST_BARS:,} bars or more. Ask for a shorter one.")
+    return list(found)
+
+
+def holds_error(result: Json) -> bool:
+    """Either beside the envelope's data, or in it."""
+    data = result.get("data")
+    return bool(result.get("error") or (isinstance(data, Mapping) and data.get("error")))
