@@ -1,0 +1,1 @@
+"""Agents in other processes, which reach their tools over MCP."""
