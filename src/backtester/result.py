@@ -51,12 +51,12 @@ def name_of(code: object) -> str:
 
 
 def unused(settings: Settings) -> Settings:
-    """Cost models may keep state, so each run gets its own where they can be copied."""
+    """Models may keep state, so each run gets its own where they can be copied."""
     try:
-        fees, slippage = deepcopy((settings.fees, settings.slippage))
+        fees, slippage, rules = deepcopy((settings.fees, settings.slippage, settings.rules))
     except Exception:
         return settings
-    return replace(settings, fees=fees, slippage=slippage)
+    return replace(settings, fees=fees, slippage=slippage, rules=rules)
 
 
 class Performance:

@@ -14,6 +14,7 @@ from backtester.data.calendar import Schedule, require_one_bar_length
 from backtester.data.published import Published, Releases, as_tables
 from backtester.errors import UsageError, UsageTypeError
 from backtester.execution.fees import FeeModel
+from backtester.execution.rules import MarketRules, lot_of
 from backtester.execution.slippage import SlippageModel
 from backtester.money import (
     ONE,
@@ -37,6 +38,7 @@ class Options(TypedDict, total=False):
     """What the Engine and the verifier take besides cash and costs. See docs/engine.md."""
 
     limits: RiskLimits | None
+    rules: MarketRules | None
     shorting: Shorting | None
     fractional: bool | None
     volume_cap: Number | None
@@ -69,6 +71,13 @@ class Settings:
     end: pd.Timestamp | None
     warmup: int
     on_reject: str
+    rules: MarketRules | None = None
+
+    def __post_init__(self) -> None:
+        """The market overrules what a signal turns on by default."""
+        if self.rules is not None:
+            shorting = self.shorting if self.rules.allows_shorting else None
+            self.__dict__.update(fractional=False, shorting=shorting)
 
     @classmethod
     def checked(
@@ -108,6 +117,7 @@ class Settings:
             end=None if end is None else to_timestamp(end, "end"),
             warmup=to_count(options.get("warmup", 0), "warmup"),
             on_reject=on_reject,
+            rules=_rules(options),
         )
 
     def cut(self, data: MarketData) -> MarketData:
@@ -118,6 +128,9 @@ class Settings:
         Schedule(self.actions, data, self.delist_after)
         for name, table in self.tables.items():
             Releases(name, table, data)
+        if self.rules is not None:
+            for symbol in data.symbols:
+                lot_of(self.rules, symbol)
         if self.volume_cap and all(
             np.isnan(t.values["volume"]).all() for t in data.tracks.values()
         ):
@@ -156,6 +169,18 @@ class Settings:
 def _require(value: object, kind: type, name: str, example: str) -> None:
     if isinstance(value, type) or not isinstance(value, kind):
         raise UsageTypeError(f"{name} must be a {kind.__name__} such as {example}, not {value!r}.")
+
+
+def _rules(options: Options) -> MarketRules | None:
+    if (rules := options.get("rules")) is None:
+        return None
+    _require(rules, MarketRules, "rules", "AShares()")
+    name = type(rules).__name__
+    if options.get("fractional"):
+        raise UsageError(f"{name} trades whole shares. Leave out fractional=True, or rules=.")
+    if options.get("shorting") and not rules.allows_shorting:
+        raise UsageError(f"{name} allows no short sales. Leave out shorting=, or rules=.")
+    return rules
 
 
 def _volume_cap(value: Number | None) -> Decimal | None:

@@ -11,6 +11,7 @@ import pandas as pd
 from backtester import FeeModel, Published, SlippageModel, UsageError
 from backtester.data.actions import ActionsLike
 from backtester.data.market import DataLike, FilePath
+from backtester.execution import MarketRules
 from verify.case import Case
 from verify.certificates.certificate import Certificate, CertificateLike, document_of, faults_of
 from verify.certificates.terms import from_literal, rebuilt
@@ -24,7 +25,7 @@ from verify.selection.walk_forward import judge_walk
 from verify.selection.windows import Fold, Window
 from verify.toml_files import require_known
 
-MODELS = ("fees", "slippage", "limits", "shorting")
+MODELS = ("fees", "slippage", "limits", "shorting", "rules")
 
 
 class RecheckOptions(TypedDict, total=False):
@@ -34,6 +35,7 @@ class RecheckOptions(TypedDict, total=False):
     actions: ActionsLike | None
     fees: FeeModel
     slippage: SlippageModel
+    rules: MarketRules
     model_files: Iterable[FilePath]
     keep_headers: bool
     jobs: int

@@ -26,9 +26,9 @@ class Broker:
         self._sizer = Sizer(
             self._tape.open,
             lambda leg: self._tape.quote(leg, self._tape.open(leg.symbol)).cost,
-            books.settings.lot,
+            self._tape.lot,
             books.settings.shorting,
-            self._tape.capacity,
+            lambda symbol, side: self._tape.allowance(symbol, side).quantity,
             books.guard.limits.max_gross_exposure or UNLIMITED,
         )
 
@@ -98,17 +98,22 @@ class Broker:
         return has_bar
 
     def _expire(self, order: ShareOrder) -> None:
-        self._orders.move(order, OrderState.EXPIRED, f"its day, {order.session}, ended")
+        self._orders.move(order, OrderState.EXPIRED, order.why(f"its day, {order.session}, ended"))
 
     def _work(self, order: ShareOrder, bar: Bar) -> Iterator[FillEvent]:
         if not order.is_open:
             return
         stop = None if order.triggered else order.stop
         price, order.triggered = touch(order.side, order.limit, stop, bar)
-        quantity = min(order.remaining, self._tape.capacity(order.symbol))
+        if price is None or (self._tape.rules and self._left_its_lots(order)):
+            return
+        allowed, why_no_more = self._tape.allowance(order.symbol, order.side, price)
+        quantity = min(order.remaining, allowed)
         if order.parent is not None:
             quantity = min(quantity, self._portfolio.position(order.symbol).copy_abs())
-        if price is None or not quantity:
+        if not quantity:
+            if self._tape.rules and why_no_more:
+                order.reason = order.obstacle = why_no_more
             return
         fills = self._approved(order, {Leg(order.symbol, order.side, quantity): price}, order.limit)
         if fills is None:
@@ -117,13 +122,23 @@ class Broker:
         order.filled = EXACT.add(order.filled, quantity)
         order.remaining = EXACT.subtract(order.remaining, quantity)
         if order.remaining:
-            self._orders.move(order, OrderState.PARTLY_FILLED, "the bar had too little volume")
+            reason = why_no_more or "the bar had too little volume"
+            self._orders.move(order, OrderState.PARTLY_FILLED, reason)
         else:
             self._orders.move(order, OrderState.FILLED, f"filled at {spell(fills[0].fill_price)}")
         exits.after_fill(self._books, order, quantity)
         by_limit = price == order.limit and price not in (bar.open, stop)
         for exit_order in order.exits:
             yield from self._work(exit_order, rest_of_bar(order.side, price, by_limit, bar))
+
+    def _left_its_lots(self, order: ShareOrder) -> bool:
+        """A split or another sale can leave an order with a quantity that the market refuses."""
+        lot, position = self._tape.lot(order.symbol), self._portfolio.position(order.symbol)
+        if order.filled or order.parent or lot.fits(order.side, order.remaining, position):
+            return False
+        reason = f"{spell(order.remaining)} shares no longer fit: {order.symbol} trades in {lot}"
+        self._orders.move(order, OrderState.CANCELLED, reason)
+        return True
 
     def _rebalance(self, order: TargetOrder) -> Iterator[FillEvent]:
         held = self._portfolio.held
@@ -142,6 +157,8 @@ class Broker:
         yield from fills
         order.traded |= bool(fills)
         order.waiting = waiting - due | plan.capped
+        if self._tape.rules:
+            order.obstacle = f"held back in {', '.join(sorted(plan.capped))}" if plan.capped else ""
         order.underfunded = order.underfunded - topped_up | plan.underfunded
         if not order.waiting:
             reason = "rebalanced at the open" if order.traded else "no affordable trade gets closer"
@@ -179,8 +196,8 @@ class Broker:
                 books.refuse(order, error)
             return None
         self._last_price = prices
-        for fill in fills:
-            self._tape.consume(fill.symbol, fill.quantity)
+        for leg in legs:
+            self._tape.consume(leg)
         self._filled += intents if books.guard.active else ()
         return fills
 

@@ -1,4 +1,4 @@
-"""The first half of the order path: validation and risk limits, at submission."""
+"""The first half of the order path: validation, risk limits and market rules, at submission."""
 
 from collections.abc import Callable, Iterator
 from decimal import Decimal
@@ -8,11 +8,12 @@ from backtester.events import CancelEvent, Instruction, OrderEvent, Side, Target
 from backtester.execution.books import Books
 from backtester.execution.funding import exposure
 from backtester.execution.orders import Order, OrderState, ShareOrder, TargetOrder
+from backtester.execution.rules import MarketRuleError
 from backtester.execution.sizing import Sizer
 from backtester.money import ONE, ROUND_DOWN, WEIGHT_NOISE, ZERO, exact, whole_lots
 from backtester.portfolio import InsufficientCashError, InsufficientPositionError
 from backtester.risk import RiskLimitError
-from backtester.risk.rules import Intent, reduces_risk
+from backtester.risk.rules import Intent, reduces_risk, require_within
 
 
 class Desk:
@@ -34,11 +35,24 @@ class Desk:
                 self._validate_order(event)
             if self._books.guard.active:
                 self._admit(order)
+            if self._tape.rules and isinstance(event, OrderEvent):
+                self._tape.rules.require_lots(event, self._tape.position(event.symbol))
         except OrderError as error:
             self._books.refuse(order, error)
         else:
             for older in self._replaced_by(order):
                 self._orders.move(older, OrderState.REPLACED, f"replaced by order {order.id}")
+
+    def preview(self, event: OrderEvent) -> None:
+        """Raise what `submit` would refuse this order with, and record nothing."""
+        self._validate_order(event)
+        guard, close = self._books.guard, self._tape.close
+        if guard.active:
+            pending = [intent for _, intents in self._intents(close) for intent in intents]
+            own = [_share_intent(ShareOrder(event), close(event.symbol))]
+            require_within(guard.limits, guard.state, self._books.holdings(close, pending), own, 1)
+        if self._tape.rules:
+            self._tape.rules.require_lots(event, self._tape.position(event.symbol))
 
     def watch_open(self) -> None:
         """A gap can pass a loss limit before anything has filled."""
@@ -93,7 +107,8 @@ class Desk:
         self._tape.clock.require_listed(event.symbol)
         if event.symbol in self._tape.delisted:
             raise OrderError(f"Cannot {event}: it was delisted. Trade what is in event.symbols.")
-        if not self._books.settings.fractional and event.quantity != int(event.quantity):
+        needs_whole = not (self._books.settings.fractional or self._tape.rules)  # or else, lots
+        if needs_whole and event.quantity != int(event.quantity):
             raise OrderError(
                 f"'{event}' is not a whole number of shares. Pass fractional=True to allow that, "
                 "or use a TargetEvent for a share of equity."
@@ -105,6 +120,11 @@ class Desk:
         settings, portfolio = self._books.settings, self._books.portfolio
         for symbol, weight in weights.items():
             self._tape.clock.require_listed(symbol)
+            if weight < 0 and settings.rules and not settings.rules.allows_shorting:
+                raise MarketRuleError(
+                    f"The weight of {symbol} is negative, but this market allows no short sales. "
+                    "Give weights of zero or more."
+                )
             if weight < 0 and settings.shorting is None:
                 held = portfolio.position(symbol)
                 short = ROUND_DOWN.divide(-weight * portfolio.equity, self._tape.close(symbol))
@@ -152,7 +172,7 @@ class Desk:
         for intent in ahead:
             held[intent.symbol] = held.get(intent.symbol, ZERO) + intent.quantity
             cash -= intent.quantity * intent.price
-        sizer = Sizer(price, lambda leg: ZERO, settings.lot, settings.shorting)
+        sizer = Sizer(price, lambda leg: ZERO, self._tape.lot, settings.shorting)
         symbols = order.symbols(held) - self._tape.delisted
         legs = sizer.plan(order.event.weights, symbols, cash, held).legs
         return [Intent(symbol, side.signed(size), price(symbol)) for symbol, side, size in legs]

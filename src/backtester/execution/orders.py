@@ -49,10 +49,14 @@ class Order:
     id = 0
     forced = False  # the kill switch's own, which the strategy cannot withdraw
     state, reason = OrderState.OPEN, "waiting for the next bar"
+    obstacle = ""  # what last kept it from filling, under market rules
 
     @property
     def is_open(self) -> bool:
         return self.state in TRANSITIONS
+
+    def why(self, ending: str) -> str:
+        return f"{ending}; {self.obstacle}" if self.obstacle else ending
 
     def status(self) -> OrderStatus:
         return OrderStatus(self.id, self.event, self.state, self.reason)
@@ -136,7 +140,7 @@ class OrderBook:
 
     def close(self, reason: str) -> None:
         for order in list(self.open.values()):
-            self.move(order, OrderState.UNFILLED, reason)
+            self.move(order, OrderState.UNFILLED, order.why(reason))
 
     @property
     def unfilled(self) -> list[OrderEvent | TargetEvent]:

@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 from backtester.events import Side
 from backtester.execution.funding import exposure
+from backtester.execution.lots import Lot
 from backtester.money import ONE, ROUND_DOWN, ZERO, exact
 from backtester.risk import Shorting
 
@@ -23,7 +24,7 @@ class Leg(NamedTuple):
 class Plan(NamedTuple):
     legs: list[Leg]  # sells first
     underfunded: frozenset[str]  # increases that got less than their weight
-    capped: frozenset[str]  # symbols whose bar had too little volume
+    capped: frozenset[str]  # symbols held back by the bar's volume or the market's rules
 
 
 class _Increase(NamedTuple):
@@ -40,9 +41,9 @@ class Sizer:
 
     price: Callable[[str], Decimal]
     cost: Callable[[Leg], Decimal]  # commission plus slippage
-    lot: Decimal
+    lot: Callable[[str], Lot]
     shorting: Shorting | None
-    capacity: Callable[[str], Decimal] = lambda symbol: UNLIMITED
+    capacity: Callable[[str, Side], Decimal] = lambda symbol, side: UNLIMITED
     max_gross: Decimal = UNLIMITED  # buys wait for the sales that keep the account within this
 
     @exact
@@ -63,7 +64,7 @@ class Sizer:
             weight, position = weights.get(symbol, ZERO), held.get(symbol, ZERO)
             goal, price = abs(weight) * equity, self.price(symbol)
             side = Side.BUY if weight > 0 else Side.SELL
-            if weight * position < 0 and abs(position) > self.capacity(symbol):
+            if weight * position < 0 and abs(position) > self.capacity(symbol, side):
                 reductions.append(Leg(symbol, side, abs(position)))
             elif weight * position < 0:
                 closing = Leg(symbol, side, abs(kept.pop(symbol)))
@@ -71,12 +72,15 @@ class Sizer:
                 increases.append(_Increase(*closing, max(goal - leverage * cost, ZERO), cost))
             elif (budget := goal - abs(position) * price) > 0:
                 increases.append(_Increase(symbol, side, ZERO, budget))
-            elif excess := abs(position) - goal // (price * self.lot) * self.lot:
+            elif excess := _excess(abs(position), goal, price, self.lot(symbol)):
                 reductions.append(Leg(symbol, Side.SELL if position > 0 else Side.BUY, excess))
 
-        legs = []
+        legs, capped = [], set()
         for wanted in sorted(reductions, key=_sells_first):
-            leg = wanted._replace(quantity=min(wanted.quantity, self.capacity(wanted.symbol)))
+            leg = wanted
+            if (room := self.capacity(wanted.symbol, wanted.side)) < wanted.quantity:
+                leg = wanted._replace(quantity=room)
+                capped.add(leg.symbol)
             if not leg.quantity:
                 continue
             cost = self.cost(leg)
@@ -89,17 +93,17 @@ class Sizer:
 
         equity -= sum((increase.closing_cost for increase in increases), ZERO)
         opened, underfunded = self._increase(increases, equity, kept, leverage)
-        capped = {leg.symbol for leg in reductions if leg.quantity > self.capacity(leg.symbol)}
         capped.update(increase.symbol for increase in increases if self._capped(increase))
         return Plan(sorted(legs + opened, key=_sells_first), underfunded, frozenset(capped))
 
     def _most_lots(self, increase: _Increase) -> Decimal:
         """That the budget buys before costs."""
-        return increase.budget // (self.lot * self.price(increase.symbol))
+        return increase.budget // (self.lot(increase.symbol).step * self.price(increase.symbol))
 
     def _capped(self, increase: _Increase) -> bool:
-        wanted = increase.closing + self._most_lots(increase) * self.lot
-        return wanted > self.capacity(increase.symbol)
+        if (room := self.capacity(increase.symbol, increase.side)) is UNLIMITED:
+            return False
+        return increase.closing + self._most_lots(increase) * self.lot(increase.symbol).step > room
 
     def _increase(
         self,
@@ -124,18 +128,26 @@ class Sizer:
     def _size(self, increase: _Increase, leverage: Decimal) -> Leg:
         """A unit of cost lowers equity by one, and so the exposure allowed by `leverage`."""
         symbol, side, closing, budget, closing_cost = increase
-        lot_value = self.lot * self.price(symbol)
+        minimum, step = self.lot(symbol)
+        lot_value = step * self.price(symbol)
 
         def leg(lots: int) -> Leg:
-            return Leg(symbol, side, closing + lots * self.lot)
+            return Leg(symbol, side, closing + lots * step)
 
         def needed(lots: int) -> Decimal:
             return lots * lot_value + leverage * (self.cost(leg(lots)) - closing_cost)
 
         ceiling = self._most_lots(increase)
         if self._capped(increase):
-            ceiling = (self.capacity(symbol) - closing) // self.lot
-        return leg(_most_affordable(needed, budget, int(ceiling)))
+            ceiling = (self.capacity(symbol, side) - closing) // step
+        lots = _most_affordable(needed, budget, int(ceiling))
+        return leg(lots if lots * step >= minimum else 0)
+
+
+def _excess(held: Decimal, goal: Decimal, price: Decimal, lot: Lot) -> Decimal:
+    """The least that can be closed to leave whole lots worth no more than `goal`."""
+    excess = held - goal // (price * lot.step) * lot.step
+    return excess if excess % lot.step or not excess else min(max(excess, lot.minimum), held)
 
 
 def _sells_first(leg: Leg) -> bool:

@@ -1,23 +1,40 @@
 """The present bar, as the simulated market sees it."""
 
 from collections import defaultdict
+from collections.abc import Callable
 from decimal import Decimal
+from typing import NamedTuple
 
 from backtester.data import Clock
 from backtester.data.sheet import PRICES
+from backtester.events import Side
 from backtester.execution.costs import Costs, Quote
 from backtester.execution.fills import Bar
+from backtester.execution.lots import Lot
+from backtester.execution.rulebook import Rulebook
 from backtester.execution.sizing import UNLIMITED, Leg
 from backtester.money import EXACT, ZERO, whole_lots
 from backtester.settings import Settings
 
 
+class Allowance(NamedTuple):
+    quantity: Decimal
+    reason: str  # why no more
+
+
+_ANY = Allowance(UNLIMITED, "")
+
+
 class Tape:
+    position: Callable[[str], Decimal]  # the Books supply it
+
     def __init__(self, clock: Clock, settings: Settings) -> None:
         self.clock = clock
         self.delisted: set[str] = set()
         self._costs = Costs(settings.fees, settings.slippage)
-        self._cap, self._lot = settings.volume_cap, settings.lot
+        self._cap, self._lot = settings.volume_cap, Lot(settings.lot, settings.lot)
+        rules = settings.rules
+        self.rules = None if rules is None else Rulebook(rules, clock, settings.actions)
         self._tick = -1
         self._opens: dict[str, Decimal] = {}
         self._traded: dict[str, Decimal] = defaultdict(Decimal)
@@ -37,19 +54,55 @@ class Tape:
         return Bar(*(self.clock.latest(symbol, field) for field in PRICES))
 
     def quote(self, leg: Leg, price: Decimal, limit: Decimal | None = None) -> Quote:
-        return self._costs.quote(leg.side, leg.quantity, price, self._volume(leg.symbol), limit)
+        """Slippage stops at the order's limit, and at the day's."""
+        symbol, side, quantity = leg
+        if self.rules is None:
+            return self._costs.quote(side, quantity, price, self._volume(symbol), limit)
+        if not self.rules.at_limit(symbol, side, price):
+            bounds = filter(None, (limit, self.rules.worst_price(symbol, side)))
+            limit = min(bounds, key=side.signed, default=None)
+        quote = self._costs.quote(side, quantity, price, self._volume(symbol), limit)
+        return self.rules.taxed(leg, quote)
 
-    def capacity(self, symbol: str) -> Decimal:
-        """How much more may trade on this bar, over all orders."""
+    def lot(self, symbol: str) -> Lot:
+        return self._lot if self.rules is None else self.rules.lot(symbol)
+
+    def price_limits(self, symbol: str) -> tuple[Decimal, Decimal] | None:
+        """The lowest and highest price of the present bar's day, if it has them."""
+        self.clock.require_listed(symbol)
+        return None if self.rules is None else self.rules.price_limits(symbol)
+
+    def sellable(self, symbol: str) -> Decimal:
+        """The shares that an order placed now may sell on the next bar."""
+        locked = ZERO if self.rules is None else self.rules.locked_on_next_bar(symbol)
+        return max(EXACT.subtract(self.position(symbol), locked), ZERO)
+
+    def allowance(self, symbol: str, side: Side, price: Decimal | None = None) -> Allowance:
+        """How much more may trade on this bar at this price, by default the open."""
+        volume = self._volume_left(symbol)
+        if self.rules is None:
+            return volume
+        if self.rules.at_limit(symbol, side, price or self.open(symbol)):
+            end = "upper" if side is Side.BUY else "lower"
+            return Allowance(ZERO, f"{symbol} was at its {end} price limit")
+        if side is Side.SELL and (locked := self.rules.locked(symbol)):
+            free = max(EXACT.subtract(self.position(symbol), locked), ZERO)
+            return min(volume, Allowance(free, "shares cannot be sold on the day they are bought"))
+        return volume
+
+    def consume(self, leg: Leg) -> None:
+        if self._cap is not None:
+            self._traded[leg.symbol] = EXACT.add(self._traded[leg.symbol], leg.quantity)
+        if self.rules is not None:
+            self.rules.record(leg)
+
+    def _volume_left(self, symbol: str) -> Allowance:
         if self._cap is None:
-            return UNLIMITED
+            return _ANY
         self._forget_earlier_bars()
         share = EXACT.multiply(self._cap, self._volume(symbol) or ZERO)
-        return whole_lots(EXACT.subtract(share, self._traded[symbol]), self._lot)
-
-    def consume(self, symbol: str, quantity: Decimal) -> None:
-        if self._cap is not None:
-            self._traded[symbol] = EXACT.add(self._traded[symbol], quantity)
+        left = whole_lots(EXACT.subtract(share, self._traded[symbol]), self.lot(symbol).step)
+        return Allowance(left, "the bar had too little volume")
 
     def _volume(self, symbol: str) -> Decimal | None:
         volume = self.clock.latest(symbol, "volume")

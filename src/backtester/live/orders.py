@@ -87,6 +87,7 @@ class _Ticket:
         self._working = dict(replay.working)
         self._cancels: list[CancelEvent] = []
         self._new: list[OrderEvent | TargetEvent] = []
+        self._tape = replay._desk._tape
 
     def write(self) -> list[OrderEvent | CancelEvent]:
         for decision in self._decisions():
@@ -98,6 +99,8 @@ class _Ticket:
             self._new.append(decision)
         orders: list[OrderEvent] = []
         for new in self._new:
+            if self._tape.rules and isinstance(new, OrderEvent):
+                self._tape.rules.require_lots(new, self._live.positions.get(new.symbol, ZERO))
             orders += [new] if isinstance(new, OrderEvent) else self._shares(new, orders)
         return [*self._cancels, *orders]
 
@@ -184,7 +187,8 @@ class _Ticket:
         def cost(leg: Leg) -> Decimal:
             volume = replay.clock.latest(leg.symbol, "volume")
             known = None if volume.is_nan() else volume
-            return costs.quote(leg.side, leg.quantity, price(leg.symbol), known).cost
+            quote = costs.quote(leg.side, leg.quantity, price(leg.symbol), known)
+            return (self._tape.rules.taxed(leg, quote) if self._tape.rules else quote).cost
 
         def net(positions: Mapping[str, Decimal]) -> Decimal:
             long, short = exposure(positions, price)
@@ -194,7 +198,7 @@ class _Ticket:
         # The lesser of the two, so that buying power given as cash does not become leverage.
         equity = min(self._live.equity, self._live.cash + net(self._live.positions))
         max_gross = replay.guard.limits.max_gross_exposure or UNLIMITED
-        sizer = Sizer(price, cost, settings.lot, settings.shorting, max_gross=max_gross)
+        sizer = Sizer(price, cost, self._tape.lot, settings.shorting, max_gross=max_gross)
         symbols = replay.tradable & {*held, *(s for s, weight in target.weights.items() if weight)}
         legs = sizer.plan(target.weights, symbols, equity - net(held), held).legs
 

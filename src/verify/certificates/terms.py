@@ -13,15 +13,14 @@ from backtester import (
     Shorting,
     SquareRootSlippage,
 )
+from backtester.execution import AShares
 from backtester.settings import Settings
 from verify.certificates.documents import fields_of, native, plain
 from verify.certificates.identity import digest, sha256_of
 
 COST_MODELS = (BpsCommission, FlatCommission, PerShareCommission)
-REBUILT = {
-    kind.__name__: kind
-    for kind in (*COST_MODELS, FixedBpsSlippage, SquareRootSlippage, RiskLimits, Shorting)
-}
+OUR_MODELS = (*COST_MODELS, FixedBpsSlippage, SquareRootSlippage, RiskLimits, Shorting, AShares)
+REBUILT = {kind.__name__: kind for kind in OUR_MODELS}
 NOT_A_LITERAL = (ValueError, SyntaxError, TypeError, RecursionError, MemoryError)
 
 

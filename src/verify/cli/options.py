@@ -21,6 +21,7 @@ from backtester import (
     UsageError,
 )
 from backtester.data.market import read_market_data
+from backtester.execution import AShares
 from backtester.money import to_number
 from verify.case import DEFAULT_CASH
 from verify.causality.options import DEFAULT_CALLS
@@ -134,6 +135,7 @@ class Backtest:
     borrow_bps: Annotated[str | None, _number("Allow shorts, at this yearly fee.")] = None
     gross_limit: Annotated[str | None, _number("Most longs plus shorts, over equity.")] = None
     limits: Annotated[Path | None, Option(help="Risk limits, as a TOML file.")] = None
+    rules: Annotated[str | None, Option(help="The market's rules: a-shares.")] = None
     actions: ActionsFile = None
     volume_cap: Annotated[str | None, _number("Most of a bar's volume to take: 0.1.")] = None
     baseline: Annotated[str | None, Option(help="Symbol to buy and hold for comparison.")] = None
@@ -158,6 +160,7 @@ class Backtest:
         return {
             "shorting": self._shorting(),
             "limits": read_limits(self.limits) if self.limits else None,
+            "rules": self._rules(),
             "actions": read_actions(self.actions) if self.actions else None,
             "volume_cap": self.volume_cap,
             **{name: getattr(self, name) for name in names},
@@ -175,6 +178,13 @@ class Backtest:
                 "Costs are required: give one of --fee-bps, --fee-flat, --fee-per-share."
             )
         return given[0]
+
+    def _rules(self) -> AShares | None:
+        if self.rules is None:
+            return None
+        if self.rules.lower() not in ("a-shares", "ashares"):
+            raise UsageError(f"--rules takes a-shares, not {self.rules!r}. Pass others in Python.")
+        return AShares()
 
     def _shorting(self) -> Shorting | None:
         if self.borrow_bps is not None:

@@ -39,7 +39,9 @@ class Twin:
     def of(cls, data: MarketData, settings: Settings) -> "Twin | None":
         """None unless costs are proportional, and nothing else can change an order."""
         fees, slippage = settings.fees, settings.slippage
-        plain = not (settings.limits or settings.actions.all or settings.volume_cap)
+        plain = not (
+            settings.limits or settings.actions.all or settings.volume_cap or settings.rules
+        )
         if not plain or settings.fractional is False or type(slippage) is not FixedBpsSlippage:
             return None
         if type(fees) is BpsCommission:

@@ -1,0 +1,26 @@
+"""The quantities in which a symbol trades."""
+
+from decimal import Decimal
+from typing import NamedTuple
+
+from backtester.events import Side
+from backtester.money import exact, spell
+
+
+class Lot(NamedTuple):
+    minimum: Decimal  # a multiple of the step
+    step: Decimal
+
+    @exact
+    def fits(self, side: Side, quantity: Decimal, position: Decimal) -> bool:
+        """What a position has beyond its lots may be closed, but only in one piece."""
+        if quantity >= self.minimum and not quantity % self.step:
+            return True
+        left = -side.signed(position) - quantity
+        is_odd = quantity % self.step != 0
+        return left == 0 or (left > 0 and is_odd and not left % self.step)
+
+    def __str__(self) -> str:
+        if self.minimum == self.step:
+            return "whole shares" if self.step == 1 else f"lots of {spell(self.step)}"
+        return f"orders of {spell(self.minimum)} or more, in steps of {spell(self.step)}"
