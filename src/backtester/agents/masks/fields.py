@@ -1,0 +1,56 @@
+"""What a key or a column's name says about its values."""
+
+import re
+from enum import Enum, auto
+from functools import lru_cache
+
+
+class Field(Enum):
+    SYMBOL = auto()
+    PRICE = auto()  # money per share
+    QUANTITY = auto()  # shares that the agent may trade
+    VOLUME = auto()  # other counts of shares
+    AMOUNT = auto()  # any other number, even when it is written as text
+    YEAR = auto()
+    SEASON = auto()  # the number of a quarter, month, week or day
+    DATE = auto()
+    ENGINE_PROSE = auto()
+    OWN_ID = auto()  # chosen by the agent
+    OPAQUE = auto()  # chosen by the model's provider
+    OTHER = auto()
+
+
+_NAMES = {
+    Field.OWN_ID: r"client_order_id|ref_id",
+    Field.OPAQUE: r"model|model_id|tool_call_id|tool_use_id|system_fingerprint|signature",
+    Field.ENGINE_PROSE: r"reason|message|kill_switch",
+    Field.SYMBOL: r"(.*_)?(symbol|ticker|peer)s?|symbol_or_asset_id|add|remove|watchlist"
+    r"|((ts|stock|sec|security|wind)_?)?codes?|.*代码",
+    Field.YEAR: r"(.*_)?(year|yr|fy)|fyear|年度?|年份",
+    Field.SEASON: r"((fiscal|calendar|report)_)?(quarter|qtr|month|week|weekday|day)|fqtr|季度|月份",
+    Field.DATE: r"(.*_)?(date|time|timestamp|period|at)|period_end(ing)?|datadate|as_?of"
+    r"|published|filed|.*日期|报告期",
+    # Ratios and rates are free of units, whatever they are ratios of.
+    Field.AMOUNT: r"(.*_)?(ratio|growth|yield|pct|percent|percentage|margin|return|yoy|qoq|to|rank)"
+    r"(_.*)?|price_(earnings|book|sales)|.*(率|同比|环比)",
+    Field.PRICE: r"((adj|adjusted|prev|previous|pre|last)_)?(open|high|low|close|bid|ask|vwap)"
+    r"|(.*_)?(price|eps|dps|bvps|per_share)(_.*)?|limit_(up|down)|stop_loss|take_profit"
+    r"|(.*_)?52_?w(eek)?_(high|low)|(high|low)_52_?w(eek)?|dividend|bps|.*每股.*|.*价",
+    Field.QUANTITY: r"quantity|filled|available|bought_today",
+    Field.VOLUME: r"(?!dollar_)(.*_)?(volume|shares)(_.*)?|share_count|(total|float|free)_share"
+    r"|(free_)?float|vol|.*股本|成交量",
+}
+_PATTERNS = {field: re.compile(names) for field, names in _NAMES.items()}
+_AMOUNTS = re.compile(
+    r"(.*_)?(qty|quantity|notional|amount|cash|equity|value|power|fees?|profit|pl|basis|cost|count"
+    r"|limit|size|tokens|revenue|income|cap|volume|balance)(_.*)?|[ohlcvn]|vw|[ab][ps]"
+)
+NUMERIC = frozenset({Field.PRICE, Field.QUANTITY, Field.VOLUME, Field.AMOUNT})
+
+
+@lru_cache(maxsize=4096)
+def field_of(key: object) -> Field:
+    words = re.sub(r"(?<=[a-z])(?=[A-Z])", "_", str(key)).lower()
+    name = re.sub(r"[\W_]+", "_", words).strip("_")
+    named = next((field for field, names in _PATTERNS.items() if names.fullmatch(name)), None)
+    return named or (Field.AMOUNT if _AMOUNTS.fullmatch(name) else Field.OTHER)

@@ -1,0 +1,128 @@
+"""Finding tickers, codes and aliases in text. The masks and the audit both use this."""
+
+import re
+from collections.abc import Iterable, Iterator, Mapping
+from typing import Any, NamedTuple
+
+from backtester.agents.masks.dates import END, NO_UNIT, NOT_MONEY, OPAQUE, START
+from backtester.agents.masks.words import WORDS
+
+# With no vowel or digit, an id spells no word, code or date.
+ID_LETTERS, ID_LENGTH = "BCDFGHJKLMNPQRSTVWXZ", 8
+ID = re.compile(rf"(?<![A-Za-z])(?:[A-Z]+_)+[{ID_LETTERS}]{{{ID_LENGTH}}}(?![A-Za-z])")
+_OURS = r"\[(?:name|date|link|number)\]|(?<![A-Za-z])[DMQY][-+]\d+"
+_KEPT = re.compile(f"{ID.pattern}|{_OURS}|{OPAQUE.pattern}")
+
+_MARKETS = r"(?i:sh|sz|bj|ss|xshg|xshe)"
+CODE = re.compile(
+    rf"{START}(?:{_MARKETS}[.:]?(?P<prefixed>\d{{6}})|(?P<suffixed>\d{{6}})\.{_MARKETS}"
+    rf"|{NOT_MONEY}(?P<bare>\d{{6}})(?!\s?股(?![票价份东])){NO_UNIT.replace('股', '')})"
+    rf"(?:{END}|(?=,\d{{6}}))|(?<=\d{{6}},)(?P<listed>\d{{6}})(?!\d)"
+)
+_LATIN = "A-Za-z0-9"
+_EXCHANGES = r"nyse(?: american| arca)?|nasdaq(?:gs)?|amex|otc|tsx|lse|asx|ticker|symbol"
+_CUE_BEFORE = re.compile(rf"(?:\$|\b(?i:{_EXCHANGES})\s?[:：=]\s?[\"']?|\b(?i:ticker|symbol) )$")
+_CUE_AFTER = re.compile(r"\.(?:N|O|OQ|K|US|L|TO)\b| US Equity")
+_CASHTAG = re.compile(r"(?<=\$)[A-Za-z]{2,6}(?![A-Za-z\d])")
+
+
+class Named(NamedTuple):
+    start: int
+    end: int
+    symbol: str
+    is_ambiguous: bool  # it is also an ordinary word
+
+
+class Names:
+    """The spellings of some firms."""
+
+    def __init__(self, aliases: Mapping[str, Iterable[str]]) -> None:
+        self._codes: dict[str, str] = {}
+        self._exact: dict[str, str] = {}
+        self._any_case: dict[str, str] = {}
+        self._typed: dict[str, str] = {}
+        pairs = [(symbol, symbol) for symbol in aliases]
+        pairs += [(name, symbol) for symbol in aliases for name in _short_forms(symbol)]
+        pairs += [(alias, symbol) for symbol, others in aliases.items() for alias in others]
+        for name, symbol in pairs:
+            self._typed.setdefault(name.casefold(), symbol)
+            if code := CODE.fullmatch(name):
+                self._codes.setdefault(digits_of(code), symbol)
+                self._codes.setdefault(name.casefold(), symbol)
+            elif " " in name:
+                self._any_case.setdefault(name.lower(), symbol)
+            else:
+                self._exact.setdefault(name, symbol)
+                self._exact.setdefault(name.upper(), symbol)
+        spellings = f"(?i:{_tree(self._any_case)})|{_tree(self._exact)}"
+        edge = rf"(?:(?<![{_LATIN}])|(?![{_LATIN}])|(?<=\\[nrt]))"
+        self._pattern = re.compile(f"{edge}(?:{spellings})")
+
+    def symbol_of(self, text: str) -> str | None:
+        """For a value that is known to name a firm, where case and ordinary words do not matter."""
+        name = text.strip().casefold()
+        code = CODE.fullmatch(name)
+        return self._typed.get(name) or (self._codes.get(digits_of(code)) if code else None)
+
+    def find(self, text: str) -> list[Named]:
+        """In order, and the longest of any that overlap."""
+        found: list[Named] = []
+        candidates = sorted(self._candidates(text), key=lambda name: (name.start, -name.end))
+        kept = [match.span() for match in _KEPT.finditer(text)] if candidates else []
+        for name in candidates:
+            is_kept = any(start <= name.start and name.end <= end for start, end in kept)
+            if is_kept or (found and name.start < found[-1].end):
+                continue
+            # As in "Allstate (ALL)".
+            if name.is_ambiguous and found and not found[-1].is_ambiguous:
+                is_gloss = text[found[-1].end : name.start].strip(" .,") in ("(", "（")
+                name = name._replace(is_ambiguous=not is_gloss)
+            found.append(name)
+        return found
+
+    def _candidates(self, text: str) -> Iterator[Named]:
+        for match in self._pattern.finditer(text):
+            name, (start, end) = match[0], match.span()
+            symbol = self._exact.get(name) or self._any_case.get(" ".join(name.lower().split()))
+            is_word = len(name) == 1 or name in WORDS or name.isdecimal()
+            cue = _CUE_BEFORE.search(text, max(0, start - 20), start) or _CUE_AFTER.match(text, end)
+            if symbol:
+                yield Named(start, end, symbol, is_word and not cue)
+        for match in _CASHTAG.finditer(text):
+            if symbol := self._exact.get(match[0].upper()):
+                yield Named(*match.span(), symbol, False)
+        for match in CODE.finditer(text) if self._codes else ():
+            if symbol := self._codes.get(match[0].casefold()) or self._codes.get(digits_of(match)):
+                yield Named(*match.span(), symbol, False)
+
+
+def digits_of(code: re.Match[str]) -> str:
+    return code["prefixed"] or code["suffixed"] or code["bare"] or code["listed"]
+
+
+def _short_forms(symbol: str) -> list[str]:
+    """BRK.B is also BRK-B, VOD.L is VOD, and BTC-USD is BTC."""
+    parts = re.fullmatch(r"([A-Z]{2,}|\d{4,5})[-./]([A-Z]{1,4})", symbol)
+    return [parts[1], *(mark.join(parts.groups()) for mark in (*"-./", ""))] if parts else []
+
+
+def _tree(names: Iterable[str]) -> str:
+    """A pattern that shares prefixes, so that thousands of names are tried about as fast as one."""
+    root: dict[str, Any] = {}
+    for name in names:
+        node = root
+        for letter in name:
+            node = node.setdefault(letter, {})
+        node[""] = {}
+
+    def pattern(node: dict[str, Any], last: str) -> str:
+        longer = [
+            (r"\s+" if letter == " " else re.escape(letter)) + pattern(rest, letter)
+            for letter, rest in node.items()
+            if letter
+        ]
+        if "" in node:
+            longer.append(f"(?![{_LATIN}])" if re.match(f"[{_LATIN}]", last) else "")
+        return longer[0] if len(longer) == 1 else f"(?:{'|'.join(longer)})"
+
+    return pattern(root, "") if root else "(?!)"

@@ -1,0 +1,131 @@
+"""Text in both directions.
+
+The world's text is mapped. The agent's is redacted instead, or it could write a name or a date
+down, read it back, and so learn the mapping.
+"""
+
+import json
+import re
+from collections.abc import Callable, Iterable
+from datetime import date, datetime, time
+from functools import lru_cache
+from typing import TypeVar
+
+from backtester.agents.masks.calendar import Calendar
+from backtester.agents.masks.dates import Spelt, find_dates
+from backtester.agents.masks.fields import NUMERIC, Field
+from backtester.agents.masks.firms import Firms
+from backtester.agents.masks.names import Named, Names
+
+Span = TypeVar("Span", Named, Spelt)
+
+NAME, DATE = "[name]", "[date]"
+NUMERAL = re.compile(r"[-+]?\d+(?:\.\d+)?(?:[eE][-+]?\d+)?")
+
+# Private-use characters: the first starts a stored memo, the second follows a pinned offset.
+_MEMO, _PIN = "\ue000", "\ue001"
+_OFFSET = re.compile(r"(?<![A-Za-z\d])([DMQY])([-+]\d{1,6})(?!\d)")
+_PINNED = re.compile(rf"([DMQY])([-+]\d+){_PIN}")
+_LINK = re.compile(r"(?:https?://|www\.)[!#-&(-;=?-~]*[A-Za-z\d/]")
+_SEASONAL_ZONE = re.compile(r"(?<=[\dMm.] )([ECMP])[SD]T\b")
+_FIGURE = re.compile(
+    r"(?<![A-Za-z]\w)(?<![\w.,:])(?<![DMQY][-+])(?<![Oo]rder )(?<!T\+)"
+    r"(?:(?P<time>\d{4}-\d\d-\d\d[T\d:+-]*|\d\d:\d\d(?::\d\d)?)|\d+(?:,\d{3})*(?:\.\d+)?(?:[eE][-+]?\d+)?)"
+)
+_ARTICLE = re.compile(r"(?:^|(?<=[.:!?] ))A (?!(?:is|was|has|had|can|cannot|would|at|and)\b)[a-z]")
+_LISTED = re.compile(r"[^,\s]+")
+
+
+class Prose:
+    def __init__(self, names: Names | None, firms: Firms, calendar: Calendar | None) -> None:
+        self._names, self._firms, self._calendar = names, firms, calendar
+        self._find_names = lru_cache(maxsize=8192)(names.find if names else lambda _: [])
+
+    def world(self, text: str, field: Field, about: str | None = None) -> str:
+        """News, cells and errors. `about` is the symbol of the row that the text is in."""
+        if text.startswith(_MEMO):
+            return _PINNED.sub(lambda pin: self._moved(pin, -1), text[1:])
+        if field in NUMERIC and NUMERAL.fullmatch(text):
+            return text
+        is_engines = field is Field.ENGINE_PROSE
+        if self._names or self._calendar:
+            text = _LINK.sub("[link]", text)
+
+        def is_name(name: Named) -> bool:
+            if is_engines:  # it writes no word in capitals
+                return not _ARTICLE.match(text, name.start)
+            return not name.is_ambiguous or (name.symbol == about and name.end - name.start > 1)
+
+        named = filter(is_name, self._find_names(text))
+        text = _replaced(text, named, lambda name: self._firms.label(name.symbol))
+        if calendar := self._calendar:
+            dates = [d for d in find_dates(text, field) if not (is_engines and d.is_ambiguous)]
+            text = _replaced(text, dates, lambda spelt: _label(spelt, calendar))
+            text = _SEASONAL_ZONE.sub(r"\1T", text)
+        if is_engines and self._firms.is_rescaled:
+            text = _FIGURE.sub(lambda figure: figure["time"] or "[number]", text)
+        return text
+
+    def redacted(self, text: str, field: Field = Field.OTHER) -> str:
+        if field is Field.OPAQUE or (field in NUMERIC and NUMERAL.fullmatch(text)):
+            return text
+        if field is Field.SYMBOL and (names := self._names):
+            text = _LISTED.sub(lambda word: NAME if names.symbol_of(word[0]) else word[0], text)
+        while True:  # one redaction can give what is beside it a word boundary
+            before = text
+            named = [
+                n for n in self._find_names(text) if field is Field.OWN_ID or not n.is_ambiguous
+            ]
+            text = _replaced(text, named, lambda _: NAME)
+            if self._calendar:
+                dates = [spelt for spelt in find_dates(text, field) if not spelt.is_ambiguous]
+                text = _replaced(text, dates, lambda _: DATE)
+            if text == before:
+                return text
+
+    def memo(self, text: str) -> str:
+        """Redacted, marked as the agent's own, and with its offsets tied to the days they mean."""
+        text = self.redacted(text.replace(_MEMO, "").replace(_PIN, ""))
+        if self._calendar:
+            text = _OFFSET.sub(lambda offset: self._moved(offset, 1) + _PIN, text)
+        return _MEMO + text
+
+    def _moved(self, offset: re.Match[str], sign: int) -> str:
+        elapsed = self._calendar.elapsed(offset[1]) if self._calendar else 0
+        return f"{offset[1]}{int(offset[2]) + sign * elapsed:+}"
+
+
+def embedded_json(text: str) -> object:
+    """The object or list that `text` spells, as tool-call arguments do, or else None."""
+    if not text.lstrip().startswith(("{", "[")):
+        return None
+    try:
+        return json.loads(text)
+    except (ValueError, RecursionError):
+        return None
+
+
+def _replaced(text: str, spans: Iterable[Span], by: Callable[[Span], str]) -> str:
+    pieces, done = [], 0
+    for span in spans:
+        pieces += text[done : span.start], by(span)
+        done = span.end
+    return "".join([*pieces, text[done:]])
+
+
+def _label(spelt: Spelt, calendar: Calendar) -> str:
+    """What cannot be placed for certain is redacted."""
+    year, month, day, today = spelt.year, spelt.month, spelt.day, calendar.today
+    try:
+        if month and day and not spelt.is_unordered:
+            years = [year] if year else range(today.year - 1, today.year + 2)
+            nearest = min((date(y, month, day) for y in years), key=lambda day: abs(day - today))
+            return calendar.spell(
+                datetime.combine(nearest, time.fromisoformat(spelt.clock or "00"))
+            )
+        if year and not day:
+            unit = "M" if month else "Q" if spelt.quarter else "Y"
+            return calendar.spell_period(unit, year, month or 3 * (spelt.quarter or 1))
+    except ValueError:
+        pass
+    return DATE
