@@ -3,22 +3,21 @@
 import json
 import math
 from collections.abc import Iterable, Mapping
-from datetime import UTC, date, datetime, time
+from datetime import datetime
 from decimal import Decimal
-from enum import Enum
 from typing import Any
 
-import numpy as np
 import pandas as pd
 
 from backtester.agents.masks.calendar import Calendar
 from backtester.agents.masks.dates import as_written
 from backtester.agents.masks.fields import Field, field_of
-from backtester.agents.masks.firms import Firms
+from backtester.agents.masks.firms import Firms, rescaled
 from backtester.agents.masks.frames import masked_frame
 from backtester.agents.masks.names import Names
 from backtester.agents.masks.prose import DATE, NAME, NUMERAL, Prose, embedded_json
 from backtester.agents.masks.settings import Masks, draw
+from backtester.agents.masks.values import from_epoch, iso, put, simple
 from backtester.agents.tool import Json, ToolError
 from backtester.data.market import MarketData
 from backtester.errors import UsageError
@@ -48,7 +47,7 @@ class Boundary:
             self._calendar = Calendar(style, data, draw(masks, "calendar"))
         self._firms = Firms(masks, aliases, whole_shares)
         self._prose = Prose(self._names, self._firms, self._calendar)
-        self._keys: dict[str, str] = {}
+        self._keys: dict[object, tuple[str, Field]] = {}
 
     def at(self, now: pd.Timestamp) -> None:
         self._keys.clear()
@@ -69,7 +68,7 @@ class Boundary:
         if self._masks is None:
             return frame.copy()
         return masked_frame(
-            frame, self._out, self._out_key, self._calendar, self._firms.is_rescaled
+            frame, self._out, self._read_key, self._calendar, self._firms.is_rescaled
         )
 
     def inward(self, arguments: Mapping[str, Any]) -> Json:
@@ -88,13 +87,13 @@ class Boundary:
         return self._names.symbol_of(name) or name
 
     def _out(self, value: Any, field: Field, symbol: str | None) -> Any:
-        value = _simple(value)
+        value = simple(value)
         if value is None or isinstance(value, bool):
             return value
         if isinstance(value, int | float):
             return self._out_number(value, field, symbol) if self._masks else value
         if isinstance(value, datetime):
-            return self._calendar.spell(value) if self._calendar else _iso(value)
+            return self._calendar.spell(value) if self._calendar else iso(value)
         if isinstance(value, str):
             return self._out_text(value, field, symbol) if self._masks else value
         if isinstance(value, Mapping):
@@ -106,34 +105,40 @@ class Boundary:
     def _out_mapping(self, row: Mapping[Any, Any], symbol: str | None) -> Json:
         symbol = named if isinstance(named := row.get("symbol"), str) else symbol
         shown: Json = {}
+        owner = self._firms.is_rescaled and (symbol or self._only)
+        scale = float(self.scale(owner)) if owner else None
         for key, item in row.items():
-            about = key if key in self._universe else symbol
-            _put(shown, self._out_key(key), self._out(item, field_of(key), about))
+            name, field = self._keys.get(key) or self._read_key(key)
+            # Bars are most of what passes, so their numbers take the short way.
+            if type(item) is float and field in _SCALED and math.isfinite(item):
+                put(shown, name, rescaled(item, field, scale) if scale else item)
+            else:
+                put(shown, name, self._out(item, field, key if key in self._universe else symbol))
         if self._names and isinstance(shown.get("positions"), list):
             shown["positions"].sort(key=lambda position: str(position.get("symbol")))
         if self._names and row.keys() <= self._universe:
             return dict(sorted(shown.items()))
         return shown
 
-    def _out_key(self, key: object) -> str:
-        if not isinstance(key, str):
-            return str(self._out(key, Field.DATE, None))
-        if key not in self._keys:
-            field = Field.SYMBOL if key in self._universe and not key.islower() else Field.DATE
-            self._keys[key] = self._out(key, field, None)
+    def _read_key(self, key: object) -> tuple[str, Field]:
+        """How the key is shown, and what it says of its values."""
+        field = field_of(key)
+        is_symbol = key in self._universe and not (str(key).islower() and field is not Field.OTHER)
+        name = str(self._out(key, Field.SYMBOL if is_symbol else Field.DATE, None))
+        self._keys[key] = name, Field.OTHER if is_symbol else field
         return self._keys[key]
 
     def _out_number(self, number: float, field: Field, symbol: str | None) -> Any:
         if field in _SCALED:
             if self._firms.is_rescaled and (symbol := symbol or self._only):
-                return self._firms.shown(number, field, self._firm(symbol))
+                return rescaled(number, field, float(self.scale(symbol)))
         elif field is Field.SYMBOL and self._names:
             return self.label(f"{number:06.0f}")
         elif self._calendar and (digits := as_written(number, field)):
             label = self._prose.world(digits, field)
             return int(label) if label.isdecimal() else label
         elif self._calendar and field is Field.DATE and 1e8 < number < 4e18:
-            return self._calendar.spell(_from_epoch(number))
+            return self._calendar.spell(from_epoch(number))
         elif self._calendar and field is Field.SEASON:
             return DATE
         return number
@@ -186,14 +191,14 @@ class Boundary:
             raise ToolError("invalid_arguments", message) from None
 
     def _scrub(self, value: Any, field: Field) -> Any:
-        value = _simple(value)
-        value = _iso(value) if isinstance(value, datetime) else value
+        value = simple(value)
+        value = iso(value) if isinstance(value, datetime) else value
         if isinstance(value, str):
             return self._scrub_text(value, field)
         if isinstance(value, Mapping):
             clean: Json = {}
             for key, item in value.items():
-                _put(clean, self._scrub(str(key), Field.OTHER), self._scrub(item, field_of(key)))
+                put(clean, self._scrub(str(key), Field.OTHER), self._scrub(item, field_of(key)))
             return clean
         if isinstance(value, Iterable):
             return [self._scrub(item, field) for item in value]
@@ -222,51 +227,3 @@ def unknown_symbol(label: object = None) -> ToolError:
 def _is_error_code(text: str, names: Names) -> bool:
     """`code` is the key of an error's kind as well as of a stock's."""
     return text.islower() and text.replace("_", "").isalpha() and not names.symbol_of(text)
-
-
-def _simple(value: Any) -> Any:
-    """None, a bool, a finite number, text, a datetime, or a collection of anything."""
-    kind = type(value)
-    if kind is float:
-        return value if math.isfinite(value) else None
-    if value is None or kind in (str, int, bool, dict, list, pd.Timestamp):
-        return value
-    if value is pd.NaT or value is pd.NA:
-        return None
-    if isinstance(value, Enum):
-        return _simple(value.value)
-    if isinstance(value, Decimal):
-        is_whole = value.is_finite() and value.adjusted() < 18 and value == int(value)
-        return int(value) if is_whole else _simple(float(value))
-    if isinstance(value, np.datetime64):
-        return _simple(pd.Timestamp(value))
-    if isinstance(value, np.generic) and not isinstance(value, np.timedelta64):
-        return _simple(float(str(value)) if isinstance(value, np.floating) else value.item())
-    if isinstance(value, date):
-        return value if isinstance(value, datetime) else datetime.combine(value, time.min)
-    if isinstance(value, pd.DataFrame):
-        return value.to_dict("records")
-    if isinstance(value, bytes):
-        return value.decode(errors="replace")
-    if isinstance(value, set | frozenset):
-        return sorted(value, key=str)
-    return value if isinstance(value, Iterable | int | float) else str(value)
-
-
-def _iso(stamp: datetime) -> str:
-    is_date = stamp.tzinfo is None and stamp.time() == time.min
-    return stamp.date().isoformat() if is_date else stamp.isoformat()
-
-
-def _from_epoch(number: float) -> datetime:
-    """Seconds since 1970, or thousandths, millionths or billionths of them."""
-    while number > 1e11:
-        number /= 1000
-    return datetime.fromtimestamp(number, UTC)
-
-
-def _put(row: Json, key: str, value: object) -> None:
-    """Keys that mask alike keep their own values."""
-    while key in row:
-        key += "'"
-    row[key] = value

@@ -1,8 +1,9 @@
 """Finding dates in text, however they are spelt. The masks and the audit both use this."""
+# ruff: noqa: RUF001
 
 import re
 from dataclasses import dataclass
-from functools import lru_cache
+from functools import cache, lru_cache
 
 from backtester.agents.masks.fields import Field
 
@@ -45,6 +46,7 @@ _PARTS = {
     "END": END,
     "NOUNIT": NO_UNIT,
 }
+_PARTS["MONTH_DAY"] = r"(?<![-/:]){MM}[-/]{DD}{END}(?![-/:]){NOUNIT}".format_map(_PARTS)
 _BEFORE_YEAR = "in since during year early late mid circa spring summer autumn winter"
 _AFTER_YEAR = "annual results earnings guidance outlook crash crisis pandemic election fiscal"
 _AFTER_WORD = "|".join(rf"(?<=\b{word}[ -])" for word in _BEFORE_YEAR.split())
@@ -77,11 +79,10 @@ _NUMBERED = (
     r"{START}{YEAR}[-/M]{MM}{END}",
     r"{START}{MM}/{YEAR}{END}",
     r"{START}{YEAR}[-–/](?:19|20)\d\d{END}{NOUNIT}",
-    r"{START}(?<![-/:]){MM}[-/]{DD}{END}(?![-/:]){NOUNIT}",
+    r"{START}(?:(?=0|..-0)|(?!..... [a-z])){MONTH_DAY}",  # but not "10-15 stocks"
     r"(?i:(?<=\bon )|(?<=\bsince )|(?<=\buntil )){MONTH}/{DAY}{END}(?!/)",
     rf"(?i:{_AFTER_WORD}){{YEAR}}{{END}}{{NOUNIT}}",
     rf"{{START}}{{YEAR}}(?:['’]?s\b|(?= (?i:{_AFTER_YEAR.replace(' ', '|')})\b))",
-    r"{EDGE}Q{QUARTER}{END}",
 )
 _CHINESE = (
     r"{NIAN}{YUE}(?:{RI}|份)?",
@@ -98,24 +99,29 @@ _WORDS = (
     r"{EDGE}(?=[A-Z])(?!May|MAY|MARCH)(?=[A-Za-z]{{4}}){NAME}{END}",
     rf"(?i:{_AFTER_PREPOSITION})(?=[A-Z][a-z]){{NAME}}{{END}}",
 )
-# Each of these may as well be a count or a fraction.
-_AMBIGUOUS = (r"{START}(?<![A-Za-z][-+])(?P<year>19[5-9]\d|20[0-6]\d){END}{NOUNIT}",)
-_IN_DATE_FIELDS = (r"^{YEAR}{MM}?$", r"^{MONTH}[-/.]{DAY}$", r"^{NAME}$")
+# Each of these may as well be a count, a range or a quartile.
+_AMBIGUOUS = (
+    r"{START}(?<![A-Za-z][-+])(?P<year>19[5-9]\d|20[0-6]\d){END}{NOUNIT}",
+    r"{START}{MONTH_DAY}",
+    r"{EDGE}Q{QUARTER}{END}",
+)
+_IN_DATE_FIELDS = (r"^{YEAR}{MM}?$", r"^{MONTH}[-/.]{DAY}$", r"^{NAME}$", r"^Q{QUARTER}$")
 
 # Ids that hold digits by chance, or a date that is not the market's.
 OPAQUE = re.compile(
     r"(?<![A-Za-z\d])(?:[\da-fA-F]{8}(?:-[\da-fA-F]{4}){3}-[\da-fA-F]{12}"
-    r"|(?:call|toolu|msg|resp|chatcmpl)[-_][A-Za-z\d_-]{6,}"
+    r"|(?:call_|toolu_|msg_|resp_|chatcmpl-)[A-Za-z\d]{12,}|(?=[A-Za-z\d+/]{30})[A-Za-z\d+/_-]{100,}"
     r"|(?i:gpt|claude|gemini|o[1-9]|qwen|deepseek|llama|mistral|grok|glm|kimi|command)"
     r"[\d.]*[-@][A-Za-z\d.@:-]*[A-Za-z\d])"
 )
 
 
+@cache
 def _compiled(*patterns: str) -> list[re.Pattern[str]]:
     return [re.compile(pattern.format_map(_PARTS)) for pattern in patterns]
 
 
-@lru_cache(maxsize=1)
+@cache
 def _families() -> list[tuple[re.Pattern[str], list[re.Pattern[str]], bool]]:
     """Each has a quick test that most text fails, and says whether its finds are ambiguous."""
     months = "|".join(_MONTH_NUMBERS)
@@ -128,7 +134,7 @@ def _families() -> list[tuple[re.Pattern[str], list[re.Pattern[str]], bool]]:
             _compiled(*_WORDS),
             False,
         ),
-        (re.compile(r"\d{4}"), _compiled(*_AMBIGUOUS), True),
+        (re.compile(r"\d{4}|\d[-/]\d|Q\d"), _compiled(*_AMBIGUOUS), True),
     ]
 
 

@@ -1,11 +1,11 @@
 """What a key or a column's name says about its values."""
 
 import re
-from enum import Enum, auto
+from enum import IntEnum, auto
 from functools import lru_cache
 
 
-class Field(Enum):
+class Field(IntEnum):
     SYMBOL = auto()
     PRICE = auto()  # money per share
     QUANTITY = auto()  # shares that the agent may trade
@@ -22,12 +22,12 @@ class Field(Enum):
 
 _NAMES = {
     Field.OWN_ID: r"client_order_id|ref_id",
-    Field.OPAQUE: r"model|model_id|tool_call_id|tool_use_id|system_fingerprint|signature",
+    Field.OPAQUE: r"model|model_id|system_fingerprint|signature",
     Field.ENGINE_PROSE: r"reason|message|kill_switch",
     Field.SYMBOL: r"(.*_)?(symbol|ticker|peer)s?|symbol_or_asset_id|add|remove|watchlist"
     r"|((ts|stock|sec|security|wind)_?)?codes?|.*代码",
     Field.YEAR: r"(.*_)?(year|yr|fy)|fyear|年度?|年份",
-    Field.SEASON: r"((fiscal|calendar|report)_)?(quarter|qtr|month|week|weekday|day)|fqtr|季度|月份",
+    Field.SEASON: r"((fiscal|calendar|report)_)?(quarter|qtr|month|week|weekday|day)|季度|月份",
     Field.DATE: r"(.*_)?(date|time|timestamp|period|at)|period_end(ing)?|datadate|as_?of"
     r"|published|filed|.*日期|报告期",
     # Ratios and rates are free of units, whatever they are ratios of.

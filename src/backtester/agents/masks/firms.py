@@ -1,6 +1,5 @@
 """Each symbol's neutral id and its scale."""
 
-import re
 from collections.abc import Iterable
 from decimal import Context, Decimal
 from itertools import count
@@ -8,6 +7,7 @@ from itertools import count
 from backtester.agents.masks.fields import Field
 from backtester.agents.masks.names import ID_LENGTH, ID_LETTERS
 from backtester.agents.masks.settings import Masks, draw
+from backtester.execution.ashares import board_of
 from backtester.money import ONE, SMALLEST_FRACTION, WIDE
 
 _PRICE_DIGITS = Context(prec=12)
@@ -51,17 +51,6 @@ class Firms:
             )
         return self._scales[symbol]
 
-    def shown(self, number: float, field: Field, symbol: str) -> float:
-        scale = float(self.scale(symbol))
-        if field is Field.PRICE:
-            return float(f"{number * scale:.12g}")
-        if field is Field.QUANTITY:
-            return round(number / scale, 10)
-        if field is Field.VOLUME:  # a fraction of a share would give the scale away
-            volume = number / scale
-            return round(volume) if volume >= 100 else float(f"{volume:.3g}")
-        return number
-
     def real(self, number: Decimal, field: Field, symbol: str) -> Decimal:
         """Undoes the rounding too, so that selling the quantity shown closes the position."""
         if not self.is_rescaled:
@@ -75,10 +64,16 @@ class Firms:
         return shares.quantize(SMALLEST_FRACTION, context=WIDE)
 
 
-def _id(symbol: str, chance: int) -> str:
-    from backtester.execution.ashares import board_of
+def rescaled(number: float, field: Field, scale: float) -> float:
+    if field is Field.PRICE:
+        return float(f"{number * scale:.12g}")
+    shares = round(number / scale, 10)
+    if field is Field.VOLUME:  # a fraction of a share would give the scale away
+        shares = round(shares, 0) if abs(shares) >= 100 else float(f"{shares:.3g}")
+    return int(shares) if shares.is_integer() else shares
 
+
+def _id(symbol: str, chance: int) -> str:
     base = len(ID_LETTERS)
     letters = "".join(ID_LETTERS[chance // base**place % base] for place in range(ID_LENGTH))
-    board = re.sub("[^A-Z]+", "_", (board_of(symbol) or "asset").upper())
-    return f"{board}_{letters}"
+    return f"{board_of(symbol) or 'ASSET'}_{letters}"

@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 
 from backtester.agents.masks.calendar import Calendar
-from backtester.agents.masks.fields import NUMERIC, Field, field_of
+from backtester.agents.masks.fields import NUMERIC, Field
 
 Cell: TypeAlias = Callable[[Any, Field, str | None], Any]
 
@@ -15,7 +15,7 @@ Cell: TypeAlias = Callable[[Any, Field, str | None], Any]
 def masked_frame(
     frame: pd.DataFrame,
     cell: Cell,
-    header: Callable[[object], str],
+    header: Callable[[object], tuple[str, Field]],
     calendar: Calendar | None,
     is_rescaled: bool,
 ) -> pd.DataFrame:
@@ -26,7 +26,7 @@ def masked_frame(
     real = [pd.Series(frame.index.get_level_values(level)) for level in levels]
     real += [frame.iloc[:, at].reset_index(drop=True) for at in range(frame.shape[1])]
     at_symbol = names.index("symbol") if "symbol" in names else None
-    owners = [None] * len(frame)
+    owners: list[str | None] = [None] * len(frame)
     if at_symbol is not None:
         owners = [name if isinstance(name, str) else None for name in real[at_symbol]]
 
@@ -39,12 +39,12 @@ def masked_frame(
         return [cell(value, field, owner) for value, owner in zip(column, owners, strict=True)]
 
     shown = pd.DataFrame(
-        {at: masked(column, field_of(names[at])) for at, column in enumerate(real)},
+        {at: masked(column, header(names[at])[1]) for at, column in enumerate(real)},
         index=pd.RangeIndex(len(frame)),
     )
     if at_symbol is not None:
         shown = shown.take(_order(real, at_symbol, shown[at_symbol])).reset_index(drop=True)
-    headers = [None if name is None else header(name) for name in names]
+    headers = [None if name is None else header(name)[0] for name in names]
     if has_index:
         shown = shown.set_index(list(levels)).rename_axis(headers[: len(levels)])
     return shown.set_axis(headers[len(levels) :], axis="columns")

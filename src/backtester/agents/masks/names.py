@@ -1,4 +1,5 @@
 """Finding tickers, codes and aliases in text. The masks and the audit both use this."""
+# ruff: noqa: RUF001
 
 import re
 from collections.abc import Iterable, Iterator, Mapping
@@ -6,10 +7,13 @@ from typing import Any, NamedTuple
 
 from backtester.agents.masks.dates import END, NO_UNIT, NOT_MONEY, OPAQUE, START
 from backtester.agents.masks.words import WORDS
+from backtester.execution.ashares import BOARDS
 
 # With no vowel or digit, an id spells no word, code or date.
 ID_LETTERS, ID_LENGTH = "BCDFGHJKLMNPQRSTVWXZ", 8
-ID = re.compile(rf"(?<![A-Za-z])(?:[A-Z]+_)+[{ID_LETTERS}]{{{ID_LENGTH}}}(?![A-Za-z])")
+ID = re.compile(
+    rf"(?<![A-Za-z])(?:ASSET|{'|'.join(BOARDS)})_[{ID_LETTERS}]{{{ID_LENGTH}}}(?![A-Za-z])"
+)
 _OURS = r"\[(?:name|date|link|number)\]|(?<![A-Za-z])[DMQY][-+]\d+"
 _KEPT = re.compile(f"{ID.pattern}|{_OURS}|{OPAQUE.pattern}")
 

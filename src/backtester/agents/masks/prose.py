@@ -33,7 +33,6 @@ _FIGURE = re.compile(
     r"(?:(?P<time>\d{4}-\d\d-\d\d[T\d:+-]*|\d\d:\d\d(?::\d\d)?)|\d+(?:,\d{3})*(?:\.\d+)?(?:[eE][-+]?\d+)?)"
 )
 _ARTICLE = re.compile(r"(?:^|(?<=[.:!?] ))A (?!(?:is|was|has|had|can|cannot|would|at|and)\b)[a-z]")
-_LISTED = re.compile(r"[^,\s]+")
 
 
 class Prose:
@@ -70,7 +69,7 @@ class Prose:
         if field is Field.OPAQUE or (field in NUMERIC and NUMERAL.fullmatch(text)):
             return text
         if field is Field.SYMBOL and (names := self._names):
-            text = _LISTED.sub(lambda word: NAME if names.symbol_of(word[0]) else word[0], text)
+            text = ",".join(NAME if names.symbol_of(part) else part for part in listed(text))
         while True:  # one redaction can give what is beside it a word boundary
             before = text
             named = [
@@ -95,6 +94,11 @@ class Prose:
         return f"{offset[1]}{int(offset[2]) + sign * elapsed:+}"
 
 
+def listed(text: str) -> list[str]:
+    """The parts of "A, IT". Under the key `code` there may be a program instead."""
+    return [text] if re.search(r"[=(\n]", text) else text.split(",")
+
+
 def embedded_json(text: str) -> object:
     """The object or list that `text` spells, as tool-call arguments do, or else None."""
     if not text.lstrip().startswith(("{", "[")):
@@ -106,9 +110,10 @@ def embedded_json(text: str) -> object:
 
 
 def _replaced(text: str, spans: Iterable[Span], by: Callable[[Span], str]) -> str:
-    pieces, done = [], 0
+    pieces: list[str] = []
+    done = 0
     for span in spans:
-        pieces += text[done : span.start], by(span)
+        pieces += text[done : span.start] or " " * bool(pieces), by(span)
         done = span.end
     return "".join([*pieces, text[done:]])
 

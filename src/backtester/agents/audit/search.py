@@ -1,0 +1,163 @@
+"""What counts as a finding, and where it is."""
+
+import os
+import re
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from datetime import datetime
+from functools import lru_cache
+from pathlib import Path
+from typing import Any, Literal, NamedTuple, TypeAlias
+
+import pandas as pd
+
+from backtester.agents.audit.files import DECODER, Pairs, read_documents, read_names, read_table
+from backtester.agents.masks.dates import FIRST_INVENTED_YEAR, OPAQUE, as_written, find_dates
+from backtester.agents.masks.fields import NUMERIC, Field, field_of
+from backtester.agents.masks.names import CODE, Names, digits_of
+from backtester.agents.masks.prose import NUMERAL, embedded_json, listed
+from backtester.agents.masks.settings import as_aliases
+from backtester.agents.masks.values import iso, simple
+from backtester.data.market import FilePath
+from backtester.errors import UsageError
+from backtester.execution.ashares import board_of
+
+Kind: TypeAlias = Literal["name", "code", "date"]
+_TELLING = (Field.SYMBOL, Field.DATE, Field.YEAR)  # where a number can be a finding
+
+
+@dataclass(frozen=True)
+class Finding:
+    file: str
+    where: str  # such as "line 3, $.result.news[0].title"
+    kind: Kind
+    text: str
+
+
+@dataclass(frozen=True)
+class Audit:
+    findings: tuple[Finding, ...]
+    ambiguous: tuple[Finding, ...]  # words and numbers that may be no name or date at all
+
+    @property
+    def clean(self) -> bool:
+        return not self.findings
+
+
+def audit(*files: FilePath, names: FilePath | Mapping[str, Sequence[str]] | None = None) -> Audit:
+    """Find six-digit codes, dates and `names` in JSON, JSON Lines and Parquet files.
+
+    `names` maps symbols to aliases, or is a file that does. A clean audit covers spellings only.
+    """
+    if not files or not all(isinstance(file, str | os.PathLike) for file in files):
+        raise UsageError('Give the paths of the files to audit, as audit("a.jsonl", "b.parquet").')
+    if isinstance(names, str | os.PathLike):
+        names = read_names(Path(names))
+    search = _Search(Names(as_aliases({} if names is None else names)))
+    findings: list[Finding] = []
+    ambiguous: list[Finding] = []
+    for file in files:
+        for where, hit in search.file(Path(file)):
+            found = Finding(os.fspath(file), where, hit.kind, hit.text)
+            (ambiguous if hit.is_ambiguous else findings).append(found)
+    return Audit(tuple(findings), tuple(ambiguous))
+
+
+class _Hit(NamedTuple):
+    kind: Kind
+    text: str
+    is_ambiguous: bool = False
+
+
+_Hits: TypeAlias = Iterator[tuple[str, _Hit]]
+
+
+class _Search:
+    def __init__(self, names: Names) -> None:
+        self._names = names
+        self._in_text = lru_cache(maxsize=2**16)(lambda *args: tuple(self._text(*args)))
+
+    def file(self, path: Path) -> _Hits:
+        if (table := read_table(path)) is not None:
+            yield from self._table(table)
+            return
+        for line, document in read_documents(path):
+            yield from self._value(document, Field.OTHER, f"line {line}, $")
+
+    def _table(self, table: pd.DataFrame) -> _Hits:
+        yield from self._value(table.attrs, Field.OTHER, "attrs")
+        for name, column in table.items():
+            yield from self._key(name, f"column {name}")
+            field = field_of(name)
+            if pd.api.types.is_numeric_dtype(column) and field not in _TELLING:
+                continue
+            if isinstance(column.dtype, pd.CategoricalDtype):
+                unused = column.cat.categories.difference(column.dropna().unique())
+                yield from self._value(unused, field, f"column {name}, unused categories")
+            for row, cell in enumerate(column, 1):
+                yield from self._value(cell, field, f"row {row}, column {name}")
+
+    def _key(self, key: object, where: str) -> _Hits:
+        text = str(key)
+        is_symbol = text.isupper() and self._names.symbol_of(text)
+        hits = [_Hit("name", text)] if is_symbol else self._in_text(text, Field.DATE)
+        yield from ((f"{where} (the key)", hit) for hit in hits)
+
+    def _value(self, value: Any, field: Field, where: str) -> _Hits:
+        value = simple(value)
+        if isinstance(value, str) and embedded_json(value) is not None:
+            value = DECODER.decode(value)
+        if isinstance(value, str):
+            yield from ((where, hit) for hit in self._in_text(value, field))
+        elif isinstance(value, Pairs | Mapping):
+            for key, item in value.items() if isinstance(value, Mapping) else value:
+                inner = f"{where}.{key}" if str(key).isidentifier() else f"{where}[{str(key)!r}]"
+                yield from self._key(key, inner)
+                yield from self._value(item, field_of(key), inner)
+        elif isinstance(value, Iterable):
+            for at, item in enumerate(value):
+                yield from self._value(item, field, f"{where}[{at}]")
+        elif isinstance(value, datetime):
+            if value.year < FIRST_INVENTED_YEAR:
+                yield where, _Hit("date", iso(value))
+        elif digits := as_written(value, field):
+            yield where, _Hit("date", digits)
+        elif field is Field.DATE and isinstance(value, int | float) and value > 1e8:
+            yield where, _Hit("date", str(value), is_ambiguous=True)  # seconds since 1970?
+        elif field is Field.SYMBOL and type(value) in (int, float):
+            digits = f"{value:06.0f}"
+            if self._names.symbol_of(digits) or 1e5 <= value < 1e6:
+                yield where, _Hit("code", digits)
+
+    def _text(self, text: str, field: Field) -> Iterator[_Hit]:
+        is_numeral = NUMERAL.fullmatch(text)
+        if field is Field.OPAQUE or (field in NUMERIC and is_numeral):
+            return
+        if field is Field.SYMBOL and all(map(self._names.symbol_of, parts := listed(text))):
+            yield from (_Hit("name", part.strip()) for part in parts)
+            return
+        named = self._names.find(text)
+        for name in named:
+            yield _Hit("name", text[name.start : name.end], name.is_ambiguous)
+        dates = find_dates(text, field)
+        for date in dates:
+            yield _Hit("date", text[date.start : date.end], date.is_ambiguous)
+        taken = [span[:2] for span in named] + [(date.start, date.end) for date in dates]
+        taken += [match.span() for match in OPAQUE.finditer(text)]
+        for code in CODE.finditer(text):
+            if not any(start <= code.start() < end for start, end in taken):
+                is_sure = _is_surely_a_code(code, field)
+                if is_sure or not is_numeral:
+                    yield _Hit("code", code[0], not is_sure)
+
+
+def _is_surely_a_code(code: re.Match[str], field: Field) -> bool:
+    """300000 may be a stock or a sum of money, but 000001 and 600519.SH are no amounts."""
+    digits = digits_of(code)
+    if (
+        code[0] != digits
+        or digits.startswith("0")
+        or (field, code.string) == (Field.SYMBOL, digits)
+    ):
+        return True
+    return board_of(digits) is not None and not digits.endswith("00")
