@@ -1,5 +1,12 @@
 """A strict event-driven backtester: point-in-time data, next-open fills, an exact ledger."""
 
+from backtester.agents.agent import Agent
+from backtester.agents.cassette import Cassette, CassetteError
+from backtester.agents.masks import Masks
+from backtester.agents.model import Model, ModelError
+from backtester.agents.session import AgentError
+from backtester.agents.tools import Tools
+from backtester.agents.turns import DayPhases
 from backtester.data import (
     Clock,
     ClockError,
@@ -26,16 +33,20 @@ from backtester.events import (
     TargetEvent,
 )
 from backtester.execution import (
+    AShares,
     BpsCommission,
     CostModelError,
     FeeModel,
     FixedBpsSlippage,
     FlatCommission,
+    MarketRuleError,
+    MarketRules,
     OrderState,
     OrderStatus,
     PerShareCommission,
     SlippageModel,
     SquareRootSlippage,
+    TradingDay,
 )
 from backtester.live import LiveAccount, LiveGuard, OpenOrder, next_orders
 from backtester.metrics import Metrics
@@ -46,14 +57,20 @@ from backtester.strategies import BuyAndHold, Signal
 from backtester.strategy import Strategy
 
 __all__ = [
+    "AShares",
+    "Agent",
+    "AgentError",
     "BpsCommission",
     "BuyAndHold",
     "CancelEvent",
+    "Cassette",
+    "CassetteError",
     "Clock",
     "ClockError",
     "CostModelError",
     "DataError",
     "DataHandle",
+    "DayPhases",
     "Delisting",
     "Dividend",
     "Engine",
@@ -70,7 +87,12 @@ __all__ = [
     "LookaheadError",
     "MarketData",
     "MarketEvent",
+    "MarketRuleError",
+    "MarketRules",
+    "Masks",
     "Metrics",
+    "Model",
+    "ModelError",
     "OpenOrder",
     "OrderError",
     "OrderEvent",
@@ -91,6 +113,8 @@ __all__ = [
     "SquareRootSlippage",
     "Strategy",
     "TargetEvent",
+    "Tools",
+    "TradingDay",
     "UnknownSymbolError",
     "UsageError",
     "next_orders",

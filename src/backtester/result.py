@@ -15,7 +15,7 @@ from backtester.errors import UsageError
 from backtester.isolation.snapshot import Snapshot
 from backtester.metrics import Metrics, measure
 from backtester.settings import Settings
-from backtester.simulation import Simulation
+from backtester.simulation import Operator, Simulation
 from backtester.strategies import BuyAndHold, Signal
 from backtester.strategies.prepare import sees_whole_table
 from backtester.strategy import Strategy
@@ -46,6 +46,7 @@ class Inputs:
 
 def name_of(code: object) -> str:
     inner = code.function if isinstance(code, Signal) else code
+    inner = getattr(inner, "decide", inner) if isinstance(inner, Operator) else inner
     inner = inner.func if isinstance(inner, partial) else inner
     return str(getattr(inner, "__name__", type(inner).__name__))
 

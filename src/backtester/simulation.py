@@ -1,6 +1,8 @@
 """The event loop."""
 
+from abc import ABC, abstractmethod
 from collections.abc import Iterable, Mapping
+from contextlib import ExitStack
 
 from backtester.account import Account
 from backtester.data import Clock, ClockError, DataHandle, MarketData
@@ -29,6 +31,17 @@ from backtester.times import spell_time
 from backtester.valuation import Valuer
 
 
+class Operator(ABC):
+    """A strategy that works the desk itself, so as to hear at once of an order's refusal."""
+
+    @abstractmethod
+    def adapted(self, settings: Settings) -> Settings: ...
+
+    @abstractmethod
+    def start(self, run: "Simulation") -> Strategy:
+        """What takes this run's turns. It may leave things to be closed in `run.at_end`."""
+
+
 class Simulation:
     """One pass of one strategy over bars that are already cut at `end`.
 
@@ -37,8 +50,9 @@ class Simulation:
     """
 
     _broker: Broker
-    _desk: Desk
     _registrar: Registrar
+    desk: Desk
+    tape: Tape
 
     def __init__(self, data: MarketData, strategy: Strategy, settings: Settings) -> None:
         self.data, self.strategy, self.settings = data, strategy, settings
@@ -50,9 +64,10 @@ class Simulation:
         self.schedule = Schedule(settings.actions, data, settings.delist_after)
         self.started = self.finished = self.ruined = False
         self._failure: Exception | None = None
-        tables = {name: Releases(name, table, data) for name, table in settings.tables.items()}
+        self.at_end = ExitStack()
+        self.tables = {name: Releases(name, table, data) for name, table in settings.tables.items()}
         account = Account(self.portfolio, self.book, self.guard)
-        self._handle = DataHandle(self.clock, account, self.schedule, tables)
+        self.handle = DataHandle(self.clock, account, self.schedule, self.tables)
         self._valuer = Valuer(self.clock)
         self._queue = EventQueue(market_events(data, self.first))
 
@@ -86,14 +101,19 @@ class Simulation:
     def _start(self) -> None:
         self.started = True
         self.settings = prepare(self.strategy, self.data, self.settings)
-        tape = Tape(self.clock, self.settings)
-        books = Books(tape, self.portfolio, self.book, self.guard, self.settings)
-        self._desk, self._broker = Desk(books), Broker(books)
+        if isinstance(self.strategy, Operator):
+            self.settings = self.strategy.adapted(self.settings)
+        self.tape = Tape(self.clock, self.settings)
+        books = Books(self.tape, self.portfolio, self.book, self.guard, self.settings)
+        self.desk, self._broker = Desk(books), Broker(books)
         self._registrar = Registrar(books, self.schedule, self.first)
+        if isinstance(self.strategy, Operator):
+            self.strategy = self.strategy.start(self)
 
     def _finish(self, reason: str) -> None:
         self.finished = True
         self.book.close(reason)
+        self.at_end.close()
 
     def _advance(self, bar: MarketEvent) -> None:
         if self.settings.shorting and bar.previous is not None:
@@ -102,7 +122,7 @@ class Simulation:
         if self.clock.tick in self.schedule.by_tick:
             self._registrar.apply_due()
         if self.guard.active:
-            self._desk.watch_open()
+            self.desk.watch_open()
         if self.book.open:
             for fill in self._broker.match():
                 self._queue.push(fill)
@@ -116,7 +136,7 @@ class Simulation:
         elif isinstance(event, FillEvent):
             self.portfolio.book(event)
         else:
-            self._desk.submit(event)
+            self.desk.submit(event)
 
     def _close_bar(self, bar: MarketEvent) -> None:
         portfolio = self.portfolio
@@ -125,7 +145,7 @@ class Simulation:
             self.ruined = True
             return
         if self.guard.active:
-            self._desk.watch_close()
+            self.desk.watch_close()
         decisions = self._decide(bar)
         self.book.ended.clear()
         if decisions:
@@ -136,7 +156,7 @@ class Simulation:
 
     def _decide(self, bar: MarketEvent) -> list[object] | None:
         try:
-            answer = self.strategy.on_market_event(bar, self._handle)
+            answer = self.strategy.on_market_event(bar, self.handle)
             if answer is None:
                 return None
             many = isinstance(answer, Iterable) and not isinstance(answer, str | Mapping)

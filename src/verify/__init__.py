@@ -1,5 +1,7 @@
 """Judges a strategy: probes it for look-ahead, prices costs and selection, and certifies it."""
 
+from verify.agents.comparing import MaskComparison, compare_masks
+from verify.agents.judging import verify_agent
 from verify.certificates.certificate import Certificate, CertificateError
 from verify.certificates.signing import keygen
 from verify.checks.check import Category, Check, Status, Verdict
@@ -28,6 +30,7 @@ __all__ = [
     "Journal",
     "JournalError",
     "LoadError",
+    "MaskComparison",
     "Recheck",
     "Report",
     "Status",
@@ -36,10 +39,12 @@ __all__ = [
     "assert_passes",
     "check_backtesting",
     "check_features",
+    "compare_masks",
     "keep_journal",
     "keygen",
     "recheck",
     "require_pass",
+    "verify_agent",
     "verify_equity",
     "verify_grid",
     "verify_returns",

@@ -88,15 +88,25 @@ class Case:
     ) -> "Case":
         """For bars and settings that are already checked."""
         probing, rest = split_options(_known(options, RunOptions))
-        return cls(
+        case = cls(
             data,
-            _after_training(settings, data, probing),
+            settings,
             probing,
             Tally(earlier, journal_for(rest.get("journal"))),
             checked_claims(claims),
             n_seeds=to_count(rest.get("n_seeds", DEFAULT_SEEDS), "n_seeds", least=1),
             price_leak=bool(rest.get("price_leak")),
         )
+        return case if probing.trained_until is None else case.trained_until(probing.trained_until)
+
+    def trained_until(self, cutoff: pd.Timestamp) -> "Case":
+        """Only the bars after it are judged."""
+        start, index = first_after(cutoff, self.data), self.data.index
+        if start > index[-1]:
+            raise UsageError(f"trained_until leaves no later bar to judge in {self.data}.")
+        is_later = start > index[self.scored.start]
+        settings = replace(self.settings, start=start) if is_later else self.settings
+        return replace(self, settings=settings, probing=replace(self.probing, trained_until=cutoff))
 
     @property
     def scored(self) -> Window:
@@ -133,13 +143,7 @@ def _known(options: Mapping[str, Any], kind: type) -> dict[str, Any]:
     return dict(options)
 
 
-def _after_training(settings: Settings, data: MarketData, probing: Probing) -> Settings:
-    if probing.trained_until is None:
-        return settings
-    cutoff = in_zone(probing.trained_until, data.zone)
-    # A bare date takes in the whole of that day.
-    start = cutoff + (pd.Timedelta(days=1) if cutoff == cutoff.normalize() else pd.Timedelta(1))
-    if start > data.index[-1]:
-        raise UsageError(f"trained_until leaves no later bar to judge in {data}.")
-    is_later = start > data.index[settings.first_bar(data)]
-    return replace(settings, start=start) if is_later else settings
+def first_after(cutoff: pd.Timestamp, data: MarketData) -> pd.Timestamp:
+    """A bare date takes in the whole of that day."""
+    cutoff = in_zone(cutoff, data.zone)
+    return cutoff + (pd.Timedelta(days=1) if cutoff == cutoff.normalize() else pd.Timedelta(1))

@@ -11,7 +11,7 @@ from verify.case import Case, Claims, RunOptions, VerifyOptions, earlier_of
 from verify.certificates.documents import describe_strategy, plain
 from verify.certificates.identity import sha256_of
 from verify.certificates.issuing import Searched, issue
-from verify.checks import CHECKS
+from verify.checks import CHECKS, agents
 from verify.checks.evidence import Evidence
 from verify.gathering import gather
 from verify.report.report import Report
@@ -113,6 +113,8 @@ def _counted(source: Source, params: Mapping[str, Any], evidence: Evidence, case
 
 
 def _identity(source: Source, evidence: Evidence) -> Mapping[str, Any]:
+    if evidence.agent:
+        return evidence.agent.identity
     if evidence.description:
         return evidence.description.identity
     # With no copy of the code, its text or its orders are all that tells it from another.
@@ -129,10 +131,10 @@ def conclude(
     search: Searched | None = None,
 ) -> Report:
     """Put the evidence to the checks, and certify the verdict."""
-    checks = tuple(check(evidence) for check in CHECKS)
+    checks = tuple(check(evidence) for check in (*CHECKS, *agents.CHECKS * bool(evidence.agent)))
     identity, table = _identity(source, evidence), search.table if search else None
     certificate = issue(source.name, identity, params, case, evidence, checks, search)
     reproducer = evidence.leak.reproducer.tables(case.data.sheet) if evidence.leak else None
-    return Report(
-        source.name, checks, evidence.result, params, certificate, reproducer, table, case
-    )
+    cassette = evidence.agent.cassette if evidence.agent else None
+    parts = evidence.result, params, certificate, reproducer, table, case
+    return Report(source.name, checks, *parts, cassette=cassette)

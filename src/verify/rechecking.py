@@ -8,10 +8,12 @@ from typing import Any, TypedDict, Unpack
 
 import pandas as pd
 
-from backtester import FeeModel, Published, SlippageModel, UsageError
+from backtester import Agent, FeeModel, Published, SlippageModel, UsageError
+from backtester.agents.cassette import CassetteError
 from backtester.data.actions import ActionsLike
 from backtester.data.market import DataLike, FilePath
 from backtester.execution import MarketRules
+from verify.agents.judging import judge_agent
 from verify.case import Case
 from verify.certificates.certificate import Certificate, CertificateLike, document_of, faults_of
 from verify.certificates.terms import from_literal, rebuilt
@@ -85,7 +87,7 @@ def recheck(
     if faults := faults_of(old):
         return Recheck(faults, None)
     inputs, about, search = old["inputs"], old["about"], old["inputs"]["search"]
-    if inputs["kind"] != "strategy":
+    if inputs["kind"] not in ("strategy", "agent"):
         raise UsageError(f"This certificate is for a {inputs['kind']}, which has no code to rerun.")
     saved: dict[str, Any] = {}
     if not isinstance(certificate, Certificate) and Path(certificate).expanduser().is_dir():
@@ -99,7 +101,12 @@ def recheck(
     if (search or case.holdout) and len(case.data.timeline) != about["bars"]:
         now = {"bars": len(case.data.timeline), "symbols": list(case.data.symbols)}
         return Recheck([_other_bars(about, about | now)], None)
-    if search is None:
+    if "agent" in inputs:
+        try:
+            report = _replayed(strategy, inputs["agent"], case, certificate)
+        except CassetteError as error:
+            return Recheck([str(error)], None)
+    elif search is None:
         params = {} if is_built else _recorded(about["params"], params, "params")
         report = judge_strategy(strategy, params, case)
     else:
@@ -129,6 +136,23 @@ def _case(inputs: Any, data: DataLike, given: dict[str, Any], is_built: bool) ->
     )
 
 
+def _replayed(agent: object, terms: Any, case: Case, certificate: CertificateLike) -> Report:
+    if (
+        isinstance(agent, Agent)
+        and agent.cassette is None
+        and not isinstance(certificate, Certificate)
+    ):
+        agent = replace(agent, cassette=Path(certificate) / saving.CASSETTE)
+    if not isinstance(agent, Agent) or not Path(agent.cassette or "").expanduser().is_file():
+        raise UsageError("This certificate is an agent's. Pass its Agent, with its cassette=.")
+    start, cutoff = (
+        terms[name] and pd.Timestamp(terms[name]) for name in ("start", "model_cutoff")
+    )
+    probing = replace(case.probing, trained_until=None)
+    whole = replace(case, settings=replace(case.settings, start=start), probing=probing)
+    return judge_agent(agent, whole, cutoff, replay=True)
+
+
 def _recorded(literal: str | None, given: Any, name: str) -> Any:
     found = from_literal(literal) if given is None else given
     if found is None:
@@ -152,8 +176,12 @@ def _differences(old: Any, new: Any) -> Iterator[str]:
     for name in sorted(before["settings"].keys() | after["settings"].keys()):
         if before["settings"].get(name) != after["settings"].get(name):
             yield f"The setting {name} differs."
-    for name, what in (("search", "grid differs"), ("model_files", "model files differ")):
-        if before[name] != after[name]:
+    for name, what in (
+        ("search", "grid differs"),
+        ("model_files", "model files differ"),
+        ("agent", "masks or the recorded calls differ"),
+    ):
+        if before.get(name) != after.get(name):
             yield f"The {what}."
     if old["verdict"] != new["verdict"]:
         yield f"The verdict was {old['verdict']}, and is {new['verdict']}."

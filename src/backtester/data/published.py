@@ -99,6 +99,10 @@ class Releases:
         order = np.argsort(to_nanos(times), kind="stable")
         order = order[ticks[order] < len(data.timeline)]  # cut with the bars, as probes rely on
         self._frame, self._from = table.frame.iloc[order], ticks[order]
+        written = to_nanos(table.wall_times)
+        by_day_alone = written == local_days(table.wall_times)
+        self._times = np.where(by_day_alone, np.iinfo(np.int64).min, to_nanos(times))[order]
+        self._key = table.key
         self._until = np.full(len(order), np.inf)  # the bar on which a revision replaces it
         if table.key:
             facts = (
@@ -112,6 +116,13 @@ class Releases:
     def as_of(self, tick: int) -> pd.DataFrame:
         rows = np.flatnonzero((self._from <= tick) & (tick < self._until))
         return _without_unused_categories(self._frame.take(rows).reset_index(drop=True).copy())
+
+    def overnight(self, tick: int, moment: pd.Timestamp) -> pd.DataFrame:
+        """As of a moment between this bar and the next, which is on a later day."""
+        early = (self._from == tick + 1) & (self._times <= moment.value)
+        frame = self._frame[(self._from <= tick) | early]
+        frame = frame.drop_duplicates(self._key, keep="last") if self._key else frame
+        return _without_unused_categories(frame.reset_index(drop=True).copy())
 
 
 def _without_unused_categories(frame: pd.DataFrame) -> pd.DataFrame:

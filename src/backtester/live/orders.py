@@ -87,7 +87,7 @@ class _Ticket:
         self._working = dict(replay.working)
         self._cancels: list[CancelEvent] = []
         self._new: list[OrderEvent | TargetEvent] = []
-        self._tape = replay._desk._tape
+        self._tape = replay.tape
 
     def write(self) -> list[OrderEvent | CancelEvent]:
         for decision in self._decisions():

@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from backtester import Signal
+from backtester import Agent, Signal
 from backtester.isolation.origin import is_user_defined
 from backtester.money import EXACT
 from backtester.times import spell_time
@@ -67,6 +67,8 @@ def describe_strategy(code: object, params: Mapping[str, Any], rebalance: object
 
 def trial_key(strategy: object, compiled: bool = False) -> str:
     """What makes one trial another: an instance's code and state, or a Signal's parameters."""
+    if isinstance(strategy, Agent):
+        return digest([strategy.decide, strategy.terms], compiled)
     if not isinstance(strategy, Signal):
         return digest(strategy, compiled)
     params = with_defaults(strategy.function, strategy.params, given=1)

@@ -48,6 +48,8 @@ def issue(
         "strategy": strategy,
         "trials": {name: getattr(evidence.trials, name) for name in ("count", "basis", "looks")},
     }
+    if evidence.agent:
+        inputs |= {"kind": "agent", "agent": evidence.agent.terms}
     about = {
         "strategy": name,
         "params": as_literal(ordered([params])[0]),

@@ -7,6 +7,7 @@ from functools import cached_property
 from backtester import MarketData, Result
 from backtester.isolation.watch import Access
 from backtester.times import spell_nanos
+from verify.agents.recording import Recording
 from verify.causality.explain import Leak
 from verify.causality.options import Probing
 from verify.causality.prober import Findings
@@ -41,6 +42,8 @@ class Evidence:
     delayed: tuple[Curve, ...] = ()  # with fills one and two bars late
     draws: tuple[Curve | None, ...] = ()  # with other seeds; None for one that crashed
     foreign: tuple[Curve, Curve | None] | None = None  # another engine's curve, and its baseline
+    agent: Recording | None = None
+    replay_crash: Crash | None = None  # of an agent whose recorded run had none
 
     @cached_property
     def curve(self) -> Curve | None:
@@ -66,6 +69,10 @@ class Evidence:
     @property
     def no_run(self) -> str:
         """Why there is no result, for a check that needs one."""
+        if self.agent and self.agent.is_outside:
+            return "it runs in another process"
+        if self.replay_crash:
+            return "it could not be replayed"
         return "only its equity curve was given" if self.foreign else NO_RUN
 
     @property

@@ -51,13 +51,17 @@ def completion(evidence: Evidence) -> Check:
 
 def determinism(evidence: Evidence) -> Check:
     rule = Rule("determinism", Category.INTEGRITY, required=True)
-    if evidence.findings is None:
-        return not_probed(rule, evidence)
-    if crash := evidence.findings.crash_on_repeat:
+    findings = evidence.findings
+    if crash := evidence.replay_crash or (findings and findings.crash_on_repeat):
         return rule.fails(
             f"It ran once, but on the same bars then stops with {crash}", KEEP_NO_STATE
         )
+    if evidence.findings is None:
+        return not_probed(rule, evidence)
     if (seen := next(iter(evidence.findings.unrepeatable.values()), None)) is None:
+        if evidence.agent:
+            what = "Its recorded tool calls" if evidence.agent.by_calls else "A replay of its code"
+            return rule.passes(f"{what} gave the same results again, with no model.")
         return rule.passes("A fresh copy made the same decisions on the same bars.")
     summary = (
         f"Two runs on the same bars disagree: on {evidence.when(seen.time)}, {seen.channel} is "

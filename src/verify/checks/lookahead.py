@@ -41,6 +41,13 @@ def causality(evidence: Evidence) -> Check:
     if _held(evidence) or evidence.accesses:
         reason = "it holds data" if _held(evidence) else "it can reach outside data"
         return rule.skips(f"{reason}, which no probe can cut", **coverage)
+    if evidence.agent and (gap := evidence.agent.unvouched):
+        return rule.skips(*gap, **coverage)
+    if evidence.agent and evidence.agent.by_calls:
+        return rule.passes(
+            "Its tools showed it only the past, and it was seen to read nothing else. Its code "
+            "could not be replayed, so it was not probed."
+        )
     if not findings.planned:
         return rule.skips("there are too few bars to probe", "Give it more bars.", **coverage)
     if not findings.enough_ran:

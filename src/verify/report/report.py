@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 import pandas as pd
 
 from backtester import Result
+from backtester.agents.cassette import Cassette
 from backtester.data.sheet import Floats
 from backtester.writing import write_atomically
 from verify.certificates.certificate import Certificate
@@ -36,6 +37,7 @@ class Report:
     search: pd.DataFrame | None = None
     case: "Case | None" = None
     market: Floats | None = None  # the baseline of another engine's curve, on the same times
+    cassette: Cassette | None = None  # an agent's
 
     @property
     def verdict(self) -> Verdict:

@@ -25,7 +25,7 @@ if TYPE_CHECKING:
     from verify.report.report import Report
 
 FORMAT = "probation/saved-report/1"
-MANIFEST, PAGE = "manifest.json", "report.html"
+MANIFEST, PAGE, CASSETTE = "manifest.json", "report.html", "cassette.jsonl"
 BARS, FRAME, ROWS = "bars.parquet", "frame.parquet", "rows.parquet"
 ACTIONS = {kind.__name__: kind for kind in KINDS}
 
@@ -40,6 +40,7 @@ def save(report: "Report", folder: FilePath, sign: Key | None = None) -> None:
     frames = {**_frames(data), **tables}
     files: dict[str, Any] = {name: _parquet(name, frame) for name, frame in frames.items()}
     files |= {IN_FOLDER: to_json(certificate.to_dict()), PAGE: report.to_html()}
+    files |= {CASSETTE: report.cassette.to_text()} if report.cassette else {}
     manifest = {
         "format": FORMAT,
         "files": sorted(files),

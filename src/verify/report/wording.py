@@ -23,6 +23,7 @@ FAILED = {
     "net_profit": "it makes no money after costs",
     "selection": "it shows no edge that luck could not explain",
     "holdout": "it makes no money in the window that was held out",
+    "memorisation": "its edge exists only on dates that its model may remember",
     "claims": "it does worse than was claimed",
 }
 SKIPPED = {

@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from backtester import MarketData, Signal, Strategy, TargetEvent, UsageError
+from backtester import Agent, MarketData, Signal, Strategy, TargetEvent, UsageError
 from backtester.data.sheet import Floats, Sheet
 from backtester.engine import as_strategy
 from backtester.events import ORDER_PRICES, CancelEvent, Instruction
@@ -67,11 +67,13 @@ class StrategySubject:
             run = Simulation(data, strategy, unused(self.settings))
             for _ in range(run.first, int(data.timeline.searchsorted(until, "right"))):
                 run.step()
-        return _orders(run)
+        return orders_of(run)
 
     @contextlib.contextmanager
     def _loaded(self) -> Iterator[tuple[Any, Mapping[str, Any]]]:
         with self.source.fresh() as (code, params):
+            if isinstance(code, Agent):
+                raise UsageError("An Agent is judged by verify_agent, which records its one run.")
             params = params if self.variant is None else params[VARIANTS][self.variant]
             yield code, {**params, **self.overrides}
 
@@ -105,6 +107,8 @@ def unpacked(
         raise UsageError(f"{code.__name__} has no on_market_event(event, data) method.")
     if rebalance is not None and not is_signal:
         raise UsageError("rebalance= is for signal functions. Remove it for this strategy.")
+    if isinstance(code, Agent):
+        return code.decide, code.terms, None
     if isinstance(code, Signal):
         return unpacked(name, code.function, {**code.params, **params}, code.rebalance)
     if not is_signal and not inspect.isclass(code):
@@ -128,7 +132,7 @@ def _weights(weights: Floats, data: MarketData, first: int, rebalance: Rebalance
     return Output(data.timeline[first:], channels, record=record)
 
 
-def _orders(run: Simulation) -> Output:
+def orders_of(run: Simulation) -> Output:
     times = run.data.timeline[run.first : run.clock.tick + 1]
     channels: dict[str, Floats] = defaultdict(lambda: np.zeros(len(times)))
     repeats: Counter[tuple[int, str]] = Counter()

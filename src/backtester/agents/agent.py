@@ -1,0 +1,148 @@
+"""An agent, with the terms on which it is run."""
+
+import hashlib
+import json
+from collections.abc import Callable, Sequence
+from dataclasses import KW_ONLY, asdict, dataclass, replace
+from pathlib import Path
+from typing import Any, get_args
+
+from backtester.agents.broker import profile_named
+from backtester.agents.cassette import Cassette
+from backtester.agents.fence import Fence
+from backtester.agents.live_tools import require_simulated
+from backtester.agents.masks import Masks
+from backtester.agents.model import Model, ModelError
+from backtester.agents.session import Session, Take
+from backtester.agents.tool import Json
+from backtester.agents.tools import Tools, schemas
+from backtester.agents.turns import DayPhases, Every
+from backtester.data import DataHandle
+from backtester.data.market import FilePath
+from backtester.errors import UsageError, UsageTypeError
+from backtester.events import MarketEvent
+from backtester.money import positive, to_count, to_number
+from backtester.settings import Settings
+from backtester.simulation import Operator, Simulation
+
+
+class Outside:
+    """The base of a callable that hands each turn to another process, which nothing can watch."""
+
+    name: str = "an outside agent"
+
+
+@dataclass(frozen=True, eq=False)
+class Agent(Operator):
+    """Calls `decide(tools)`, sync or async, once a turn. See docs/agents.md."""
+
+    decide: Callable[[Tools], Any]
+    _: KW_ONLY
+    model: Model | None = None
+    prompt: str | None = None
+    profile: str = "probation"
+    every: Every = "day"
+    phases: DayPhases | None = None
+    masks: Masks | None = None
+    cassette: FilePath | None = None
+    endpoints: Sequence[str] = ()  # that `decide` calls itself, rather than through `tools.ask`
+    python: bool = False
+    max_tool_calls: int = 100
+    max_turn_seconds: float | None = 600
+    max_model_calls: int = 10_000
+
+    def __post_init__(self) -> None:
+        if isinstance(self.decide, type) or not callable(self.decide):
+            raise UsageTypeError(f"An agent is a function or object decide(tools): {self.decide!r}")
+        for name, kind in (
+            ("model", Model),
+            ("prompt", str),
+            ("phases", DayPhases),
+            ("masks", Masks),
+        ):
+            if not isinstance(value := getattr(self, name), kind | None):
+                raise UsageTypeError(
+                    f"{name} must be a {kind.__name__}, not {type(value).__name__}."
+                )
+        if self.every not in get_args(Every):
+            raise UsageError(f'every is "bar", "day" or "week", not {self.every!r}.')
+        profile_named(self.profile)
+        listed = [self.endpoints] if isinstance(self.endpoints, str) else self.endpoints
+        checked: Json = {"endpoints": tuple(listed), "python": bool(self.python)}
+        for name in ("max_tool_calls", "max_model_calls"):
+            checked[name] = to_count(getattr(self, name), name, least=1)
+        if (seconds := self.max_turn_seconds) is not None:
+            name = "max_turn_seconds"
+            checked[name] = float(positive(to_number(seconds, name), name))
+        self.__dict__.update(checked)
+
+    def on_market_event(self, event: MarketEvent, data: DataHandle) -> None:
+        raise UsageError("Pass an Agent to the Engine or to verify_agent itself, not wrapped.")
+
+    # The rest serves the engine and the verifier, and is not public.
+
+    @property
+    def is_outside(self) -> bool:
+        return isinstance(self.decide, Outside)
+
+    @property
+    def terms(self) -> Json:
+        """What makes it this agent, besides its code."""
+        terms = {
+            "model": self.model and self.model.id,
+            "sampling": dict(self.model.sampling) if self.model else {},
+            "prompt_sha256": self.prompt and _sha256(self.prompt),
+            "profile": self.profile,
+            "tools_sha256": _sha256(schemas(self.profile, "mcp", self.python)),
+            "every": self.every,
+            "phases": self.phases and asdict(self.phases),
+        }
+        return dict(json.loads(json.dumps(terms)))
+
+    def adapted(self, settings: Settings) -> Settings:
+        fractional = settings.fractional is not False and settings.rules is None
+        return replace(settings, on_reject="record", fractional=fractional)
+
+    def start(self, run: Simulation) -> Session:
+        return Session(*self.loaded(), run)
+
+    def loaded(self) -> tuple["Agent", Take]:
+        """With its cassette. A replay needs no model, so the cassette's stands in for none."""
+        path = None if self.cassette is None else Path(self.cassette).expanduser().resolve()
+        old = Cassette.load(path) if path and path.exists() and path.stat().st_size else None
+        agent = self
+        if old and self.model is None and isinstance(name := old.terms.get("model"), str):
+            agent = replace(self, model=Model(_absent, name, old.terms.get("sampling", {})))
+        terms = {**agent.terms, "masks": self.masks and self.masks.disclosure()}
+        cassette = replace(old or Cassette(terms), path=path)
+        cassette.require_terms(json.loads(json.dumps(terms)))
+        endpoints = [*self.endpoints, *(self.model.endpoints if self.model else ())]
+        if not self.is_outside:
+            require_simulated(self.decide, endpoints)
+        by_calls = self.is_outside or bool(self.endpoints)
+        return agent, Take(cassette, Fence(endpoints), by_calls=by_calls)
+
+
+@dataclass(frozen=True, eq=False)
+class Casting(Operator):
+    """An agent on a Take that the caller keeps."""
+
+    agent: Agent
+    take: Take
+
+    def adapted(self, settings: Settings) -> Settings:
+        return self.agent.adapted(settings)
+
+    def start(self, run: Simulation) -> Session:
+        return Session(self.agent, self.take, run)
+
+    def on_market_event(self, event: MarketEvent, data: DataHandle) -> None:
+        self.agent.on_market_event(event, data)
+
+
+def _absent(request: Json) -> Json:
+    raise ModelError("The cassette ends here, and there is no model to go on with. Pass model=.")
+
+
+def _sha256(value: object) -> str:
+    return hashlib.sha256(json.dumps(value, sort_keys=True).encode()).hexdigest()

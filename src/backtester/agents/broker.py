@@ -1,0 +1,77 @@
+"""The simulated broker: the one boundary between an agent's calls and the real run."""
+
+from functools import cache
+from importlib import import_module
+from typing import Any
+
+from backtester.agents import catalogue
+from backtester.agents.desks.market import MarketDesk
+from backtester.agents.desks.research import ResearchDesk
+from backtester.agents.desks.trading import TradingDesk
+from backtester.agents.desks.view import UNKNOWN_SYMBOL, View
+from backtester.agents.python_tool import PythonTool
+from backtester.agents.tool import Json, Profile, Tool, ToolError
+from backtester.errors import UsageError
+
+PROFILES = {
+    "probation": "catalogue",
+    "robinhood": "profiles.robinhood",
+    "alpaca": "profiles.alpaca",
+}
+
+
+def profile_named(name: str) -> Profile:
+    if name not in list(PROFILES):
+        raise UsageError(f"profile is one of {', '.join(PROFILES)}, not {name!r}.")
+    profile: Profile = import_module(f"{__package__}.{PROFILES[name]}").PROFILE
+    return profile
+
+
+@cache
+def offered(profile: str, python: bool) -> dict[str, Tool]:
+    tools = (*profile_named(profile).tools, *catalogue.RESEARCH, *[catalogue.PYTHON] * python)
+    return {tool.name: tool for tool in tools}
+
+
+class Broker:
+    def __init__(self, view: View, profile: str, python: PythonTool | None) -> None:
+        self._boundary, self._python = view.boundary, python
+        self.profile, self._offered = profile_named(profile), offered(profile, python is not None)
+        self._research = ResearchDesk(view)
+        self._desks = MarketDesk(view), TradingDesk(view), self._research
+
+    def call(self, name: Any, arguments: Any) -> Json:
+        """A refusal is a result too, in the profile's shape."""
+        try:
+            if not isinstance(name, str) or name not in self._offered:
+                raise ToolError("unknown_tool", f"The tools are {', '.join(self._offered)}.")
+            tool = self._offered[name]
+            if tool.run is None:
+                return self.profile.result(name, self._ours(name, arguments))
+            tool.require_valid(arguments)
+            return self.profile.result(name, tool.run(self._native, arguments))
+        except ToolError as error:
+            return self.profile.error(str(name), error)
+
+    def _native(self, name: str, **arguments: Any) -> Json:
+        return self._ours(name, arguments)
+
+    def _ours(self, name: str, arguments: Any) -> Json:
+        tool = catalogue.OURS[name]
+        if isinstance(arguments, dict):  # a model writes null for what it leaves out
+            given = arguments.items()
+            arguments = {k: v for k, v in given if v is not None or k not in tool.properties}
+        tool.require_valid(arguments)
+        if self._python and tool is catalogue.PYTHON:
+            printed = self._python.run(arguments["code"], self._research.variables())
+            return dict(self._boundary.scrub(printed))
+        handler = next(getattr(desk, name) for desk in self._desks if hasattr(desk, name))
+        real = None
+        try:
+            real = self._boundary.inward(arguments)
+            return dict(self._boundary.outward(handler(**real)))
+        except ToolError as error:
+            message = UNKNOWN_SYMBOL if error.code == "unknown_symbol" else str(error)
+            if real is not None:  # the handler's words are about real things
+                message = self._boundary.outward({"message": message})["message"]
+            raise ToolError(error.code, message) from None

@@ -1,0 +1,167 @@
+"""A run's model calls and tool calls, as the agent saw them. See docs/cassettes.md."""
+
+import codecs
+import difflib
+import hashlib
+import json
+import os
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any, Self
+
+import pandas as pd
+
+from backtester.agents.tool import Json
+from backtester.data.market import FilePath
+from backtester.errors import UsageError
+from backtester.writing import write_atomically
+
+FORMAT = "probation/cassette/1"
+KINDS = ("tool", "model", "end")
+SHOWN_LINES = 40
+
+
+class CassetteError(UsageError):
+    """It cannot be read or written, or the run departs from it."""
+
+
+@dataclass(repr=False)
+class Cassette:
+    """`turns` holds the calls of each finished turn, and `unfinished` those of one that was not."""
+
+    terms: Json
+    turns: list[list[Json]] = field(default_factory=list)
+    unfinished: list[Json] = field(default_factory=list)
+    path: Path | None = None  # where calls are added as they are made
+    _is_tidy: bool = field(default=False, init=False)  # that file holds just this, in UTF-8
+
+    @classmethod
+    def load(cls, path: FilePath) -> Self:
+        """A last line that was cut short, as by a kill, is left out."""
+        file = Path(path).expanduser()
+        try:
+            content = file.read_bytes()
+            # A kill may have come in the middle of a character.
+            text = codecs.getincrementaldecoder(json.detect_encoding(content))().decode(content)
+        except (OSError, ValueError) as error:
+            raise CassetteError(f"Cannot read the cassette {file}: {error}.") from None
+        records = _records(text, file)
+        _, header = next(records, (0, None))
+        if not isinstance(header, dict) or header.get("format") != FORMAT:
+            raise CassetteError(
+                f"{file} is not a cassette of the kind {FORMAT}. Choose another path, or upgrade "
+                "Probation if a later one wrote it."
+            )
+        cassette = cls(dict(header["terms"]) if isinstance(header.get("terms"), dict) else {})
+        for number, call in records:
+            if not _is_call(call, len(cassette.turns) + 1):
+                raise CassetteError(f"{file} is damaged at line {number}. Delete from there on.")
+            cassette._keep(call)
+        return cassette
+
+    def save(self, path: FilePath) -> None:
+        write_atomically(path, self.to_text())
+
+    def to_text(self) -> str:
+        return "".join(map(_line, [{"format": FORMAT, "terms": self.terms}, *self._calls()]))
+
+    def to_frame(self) -> pd.DataFrame:
+        """The trajectory: one row a call, with its request and reply as JSON text."""
+        rows = [
+            (call["turn"], call["kind"], _text(call["request"]), _text(call["reply"]))
+            for call in self._calls()
+        ]
+        return pd.DataFrame(rows, columns=["turn", "kind", "request", "reply"])
+
+    def __repr__(self) -> str:
+        return f"<Cassette of {len(self.turns):,} turns>"
+
+    # The rest serves a run, and is not public.
+
+    def require_terms(self, terms: Json) -> None:
+        if self.terms != terms:
+            raise mismatch("The cassette was recorded on other terms", self.terms, terms)
+
+    def reopen(self) -> list[Json]:
+        """Start a new turn at the end. Gives the calls of the attempt that did not finish."""
+        spare, self.unfinished = self.unfinished, []
+        if self.path and (spare or not self._is_tidy):
+            self.save(self.path)
+        self._is_tidy = True
+        return spare
+
+    def add(self, kind: str, request: Json, reply: Json) -> None:
+        call = {"turn": len(self.turns) + 1, "kind": kind, "request": request, "reply": reply}
+        line = _line(call)
+        if self.path:
+            try:
+                with self.path.open("ab") as file:
+                    file.write(line.encode())
+                    if kind == "model":  # the only calls that cost money to make again
+                        file.flush()
+                        os.fsync(file.fileno())
+            except OSError as error:
+                raise CassetteError(f"Cannot write {self.path}: {error.strerror}.") from None
+        self._keep(json.loads(line))  # a copy, which the agent cannot edit afterwards
+
+    def digest(self, turns: int) -> str:
+        """Of all that the agent and its model said in the first `turns`."""
+        said = [
+            [call["request"], call["reply"] if call["kind"] == "model" else None]
+            for calls in self.turns[:turns]
+            for call in calls
+        ]
+        return hashlib.sha256(json.dumps(said, sort_keys=True).encode()).hexdigest()
+
+    def _keep(self, call: Json) -> None:
+        self.unfinished.append(call)
+        if call["kind"] == "end":
+            self.turns.append(self.unfinished)
+            self.unfinished = []
+
+    def _calls(self) -> Iterator[Json]:
+        return (call for calls in (*self.turns, self.unfinished) for call in calls)
+
+
+def mismatch(what: str, recorded: object, now: object) -> CassetteError:
+    lines = difflib.unified_diff(_lines(recorded), _lines(now), "recorded", "now", n=2, lineterm="")
+    shown = [line[:200] for line in lines][:SHOWN_LINES]
+    advice = "Undo that change, or record afresh in another file."
+    return CassetteError("\n".join([f"{what}. {advice}", *shown]))
+
+
+def _lines(value: object) -> Sequence[str]:
+    """A prompt's own lines are compared one by one."""
+    text = json.dumps(value, indent=1, sort_keys=True, ensure_ascii=False)
+    return text.replace("\\n", "\n").splitlines()
+
+
+def _text(value: Any) -> str:
+    # A lone surrogate has no UTF-8, but its JSON escape is the same as Python's.
+    return json.dumps(value, ensure_ascii=False).encode(errors="backslashreplace").decode()
+
+
+def _line(record: Json) -> str:
+    return _text(record) + "\n"
+
+
+def _records(text: str, file: Path) -> Iterator[tuple[int, Any]]:
+    lines = text.replace("\r\n", "\n").replace("\r", "\n").split("\n")
+    for number, line in enumerate(lines, 1):
+        try:
+            if line.strip():
+                yield number, json.loads(line, parse_constant=int)  # which refuses NaN
+        except (ValueError, RecursionError):
+            if number < len(lines) or number == 1:
+                yield number, None
+
+
+def _is_call(call: Any, turn: int) -> bool:
+    return (
+        isinstance(call, dict)
+        and call.get("turn") == turn
+        and call.get("kind") in KINDS
+        and all(isinstance(call.get(part), dict) for part in ("request", "reply"))
+        and (call["kind"] != "tool" or call["request"].keys() == {"name", "arguments"})
+    )

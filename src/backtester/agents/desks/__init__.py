@@ -1,0 +1,1 @@
+"""What our own tools do. These work on real values, behind the masks."""

@@ -1,0 +1,47 @@
+"""The run, as it stands in the present turn."""
+
+from collections.abc import Iterable
+
+import pandas as pd
+
+from backtester.agents.masks import Boundary
+from backtester.agents.tool import ToolError
+from backtester.agents.turns import Timetable, Turn
+from backtester.simulation import Simulation
+
+# The same for nonsense, for a real name behind a mask, and for a symbol that lists later.
+UNKNOWN_SYMBOL = "There is no such symbol. See the quotes, the positions or a screen for some."
+
+
+class View:
+    turn: Turn
+    number: int
+
+    def __init__(self, run: Simulation, timetable: Timetable, boundary: Boundary) -> None:
+        self.run, self.timetable, self.boundary = run, timetable, boundary
+
+    @property
+    def today(self) -> int:
+        """Its midnight, in local time."""
+        return int(self.timetable.days[self.run.clock.tick + (not self.turn.can_trade)])
+
+    def listed(self) -> list[str]:
+        """In the order of their masks, which the alphabet would give away."""
+        return self.in_order(self.run.clock.seen.keys() - self.run.tape.delisted)
+
+    def in_order(self, symbols: Iterable[str]) -> list[str]:
+        return sorted(symbols, key=self.boundary.label)
+
+    def require_listed(self, symbol: str) -> None:
+        if not self.run.handle.count(symbol):
+            raise ToolError("unknown_symbol", UNKNOWN_SYMBOL)
+
+    def table(self, name: str) -> pd.DataFrame:
+        if name not in self.run.tables:
+            raise ToolError("not_available", f"This run has no {name}.")
+        if self.turn.can_trade:
+            return self.run.handle.table(name)
+        return self.run.tables[name].overnight(self.run.clock.tick, self.turn.now)
+
+    def time(self, nanos: int) -> pd.Timestamp:
+        return pd.Timestamp(nanos, tz="UTC").tz_convert(self.run.data.zone)

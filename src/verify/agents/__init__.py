@@ -1,0 +1,1 @@
+"""Judging an agent by the recording of its run."""

@@ -1,0 +1,191 @@
+"""Run an agent once, record it, and judge the recording."""
+
+from collections.abc import Mapping
+from contextlib import nullcontext
+from dataclasses import replace
+from typing import Any, Unpack
+
+import pandas as pd
+
+from backtester import Agent, FeeModel, MarketData, Result, SlippageModel, UsageError
+from backtester.agents.agent import Casting, Outside
+from backtester.agents.cassette import CassetteError
+from backtester.agents.model import ModelError
+from backtester.agents.session import AgentError, Take
+from backtester.data.market import DataLike
+from backtester.engine import muted
+from backtester.isolation.snapshot import Snapshot
+from backtester.isolation.watch import Access, watching
+from backtester.result import Inputs, name_of, unused
+from backtester.settings import Settings
+from backtester.simulation import Simulation
+from backtester.strategies.prepare import Headers
+from backtester.times import TimeLike, to_timestamp
+from verify.agents.recording import Recording
+from verify.agents.subject import AgentSubject
+from verify.case import Case, Claims, VerifyOptions, earlier_of, first_after
+from verify.causality.edits import END_OF_TIME
+from verify.certificates.documents import describe_strategy, plain, trial_key
+from verify.certificates.identity import sha256_of
+from verify.checks.evidence import Evidence
+from verify.curves.curve import Curve
+from verify.gathering import gather
+from verify.judge import conclude
+from verify.report.report import Report
+from verify.selection.windows import FEWEST_BARS, Holdout
+from verify.subjects.crash import USER_FAULTS, Crash
+from verify.subjects.loading import MemorySource
+from verify.subjects.subject import Description
+
+PROBES = 20  # each replays the agent from its first turn
+# It stands in for `decide` where only the calls are replayed.
+NO_CODE: Snapshot[Any] = Snapshot.take((print, {}))
+NOT_FOR_AGENTS = ("trained_until", "rebalance", "timeout", "sandbox", "max_memory_mb", "jobs")
+
+
+def verify_agent(
+    agent: Agent | Any,
+    data: DataLike,
+    *,
+    fees: FeeModel,
+    slippage: SlippageModel,
+    model_cutoff: TimeLike | None = None,
+    n_trials: int | None = None,
+    claims: Claims = None,
+    holdout: Holdout | None = None,
+    **options: Unpack[VerifyOptions],
+) -> Report:
+    """Judge an Agent, or a bare `decide(tools)`, by one recorded run. See docs/agents.md.
+
+    `model_cutoff` is the last date that its model may know. The dates up to it and those after
+    it are run apart, each on a fresh account, and only the later ones are judged.
+    """
+    if given := [name for name in NOT_FOR_AGENTS if options.get(name)]:
+        raise UsageError(
+            f"{given[0]}= is not for agents. See model_cutoff= and the Agent's bounds."
+        )
+    terms = {"max_calls": PROBES, **options}
+    case = Case.checked(data, fees, slippage, earlier_of(n_trials), claims, holdout, terms)
+    cutoff = None if model_cutoff is None else to_timestamp(model_cutoff, "model_cutoff")
+    return judge_agent(agent if isinstance(agent, Agent) else Agent(agent), case, cutoff)
+
+
+def judge_agent(
+    agent: Agent, case: Case, cutoff: pd.Timestamp | None, replay: bool = False
+) -> Report:
+    """With `replay`, the cassette must hold the whole run."""
+    agent, take = agent.loaded()
+    take.replay_until = END_OF_TIME if replay else None
+    whole = replace(case, settings=agent.adapted(case.settings))
+    later, split = _split(whole, cutoff)
+    source = _source(agent)
+    by_calls = take.by_calls or bool(source.stale)
+    live = _Live(agent, take, source, case)
+    earlier = live.run(whole.data.until(split), whole.settings) if split else None
+    turns_before = take.turns
+    result = None if live.crash else live.run(later.data, later.settings)
+
+    subject = AgentSubject(
+        MemorySource(NO_CODE, source.name, None, {}) if by_calls else source,
+        None,
+        later.settings,
+        Headers.of(later.data),
+        agent=agent,
+        description=live.description or Description(live.identity),
+        cassette=take.cassette,
+        turns_before=turns_before,
+        by_calls=by_calls,
+    )
+    evidence = _replayed(subject, later, result, live)
+    calls = take.cassette.digest(take.turns)
+    recording = Recording(
+        live.identity,
+        {
+            "masks": agent.masks and agent.masks.disclosure(),
+            "model_cutoff": plain(cutoff),
+            "start": plain(case.settings.start),
+            "calls": calls,
+            "outside": agent.is_outside,
+        },
+        take.cassette,
+        agent.is_outside,
+        by_calls,
+        has_model=bool(agent.model or agent.endpoints),
+        has_unseen=later.probing.trained_until is not None,
+        turns=take.turns,
+        cut_short=len(take.cut_short),
+        earlier=(Curve.of(earlier), Curve.of(earlier.baseline)) if earlier else None,
+    )
+    # A model may answer otherwise the next time, so each recording is a trial of its own.
+    made = [later.trial(sha256_of([live.identity, calls]), source.name, agent.terms, whole.scored)]
+    trials = case.tally.settle(case.data, made, 1, case.holdout)
+    return conclude(source, {}, replace(evidence, trials=trials, agent=recording), later)
+
+
+def _split(case: Case, cutoff: pd.Timestamp | None) -> tuple[Case, int | None]:
+    """The case to judge, and the time of the last bar of the run before it, if there is one."""
+    if cutoff is None or first_after(cutoff, case.data) > case.data.index[-1]:
+        return case, None
+    later = case.trained_until(cutoff)
+    is_worth_a_run = later.scored.start - case.scored.start >= FEWEST_BARS
+    return later, int(case.data.timeline[later.scored.start - 1]) if is_worth_a_run else None
+
+
+def _source(agent: Agent) -> MemorySource:
+    decide = agent.decide
+    if isinstance(decide, Outside):
+        return MemorySource(Snapshot(None, "it is another process"), decide.name, decide, {})
+    return MemorySource(Snapshot.take((decide, {})), name_of(decide), decide, {})
+
+
+class _Live:
+    """The real runs, under the watch."""
+
+    def __init__(self, agent: Agent, take: Take, source: MemorySource, case: Case) -> None:
+        self._allowed = case.probing.model_files
+        self._agent, self._take, self._source = agent, take, source
+        self._seen: list[Access] = []
+        self.crash: Crash | None = None
+        self.description: Description | None = None
+        self.keys: tuple[str, ...] = ()
+        self.identity: Mapping[str, Any] = describe_strategy(source.name, agent.terms, None)
+        if not agent.is_outside:
+            # Now, since an agent that cannot be copied changes as it trades.
+            with source.fresh() as (decide, _):
+                self.description = Description.of(decide, agent.terms, len(case.data.timeline))
+                fresh = replace(agent, decide=decide)
+                self.keys = trial_key(fresh), trial_key(fresh, compiled=True)
+            self.identity = self.description.identity
+
+    @property
+    def accesses(self) -> list[Access]:
+        fence = self._take.fence
+        return [*fence.refused, *(seen for seen in self._seen if not fence.is_endpoint(seen))]
+
+    def run(self, data: MarketData, settings: Settings) -> Result | None:
+        watch: Any = nullcontext([]) if self._agent.is_outside else watching(self._allowed)
+        with muted(), self._source.fresh() as (decide, _), watch as seen:
+            casting = Casting(replace(self._agent, decide=decide), self._take)
+            run = Simulation(data, casting, unused(settings))
+            try:
+                run.run()
+            except (AgentError, CassetteError, ModelError):
+                raise  # the run can be resumed, so there is nothing to judge yet
+            except USER_FAULTS as error:
+                if self._agent.is_outside or not self._take.turns:
+                    raise
+                self.crash = Crash.of(error)
+            finally:
+                self._seen += seen
+        no_code: Any = Snapshot(None, "it is an agent's run")
+        return None if self.crash else Result(run, Inputs(data, "", no_code, settings, {}))
+
+
+def _replayed(subject: AgentSubject, case: Case, result: Result | None, live: _Live) -> Evidence:
+    if result is None:
+        return replace(case.evidence(), crash=live.crash, accesses=tuple(live.accesses))
+    evidence = gather(subject, case)
+    evidence = replace(evidence, description=live.description, keys=live.keys)
+    if evidence.result is None:  # it ran once, but not again
+        evidence = replace(evidence, result=result, replay_crash=evidence.crash, crash=None)
+    return replace(evidence, accesses=tuple(dict.fromkeys([*live.accesses, *evidence.accesses])))

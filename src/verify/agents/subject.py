@@ -1,0 +1,62 @@
+"""A recorded agent as a subject: the prober replays it on other futures, with no model."""
+
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from backtester import MarketData
+from backtester.agents.agent import Agent, Casting
+from backtester.agents.cassette import Cassette, CassetteError
+from backtester.agents.fence import Fence
+from backtester.agents.session import Take
+from backtester.data.sheet import Sheet
+from backtester.result import unused
+from backtester.simulation import Simulation
+from backtester.times import Nanos
+from verify.causality.edits import END_OF_TIME
+from verify.subjects.output import Output
+from verify.subjects.strategies import StrategySubject, orders_of
+from verify.subjects.subject import Description
+
+DEPARTS = "whether it departs from its cassette"
+
+
+@dataclass(frozen=True, kw_only=True)
+class AgentSubject(StrategySubject):
+    """The source holds its `decide`. A peek that only reaches a prompt shows as a departure."""
+
+    agent: Agent
+    description: Description  # from before the recorded run
+    cassette: Cassette
+    turns_before: int
+    by_calls: bool
+
+    def describe(self, sheet: Sheet) -> Description:
+        return self.description
+
+    def observe(self, sheet: Sheet, until: int) -> Output:
+        data = MarketData.of_sheet(sheet)
+        take = Take(self.cassette, Fence(()), self.turns_before, self.by_calls, replay_until=until)
+        stop = int(data.timeline.searchsorted(until, "right"))
+        with self.source.fresh() as (decide, _):
+            casting = Casting(replace(self.agent, decide=decide), take)
+            run = Simulation(data, casting, unused(self.settings))
+            try:
+                with run.at_end:
+                    for _ in range(run.first, stop):
+                        run.step()
+            except CassetteError:
+                if until == END_OF_TIME:
+                    raise
+                return _with_departure(orders_of(run), data.timeline[run.first : stop])
+        return orders_of(run)
+
+
+def _with_departure(output: Output, times: Nanos) -> Output:
+    """On the last bar that it got to."""
+    got_to = len(output.times)
+    channels: dict[str, Any] = {
+        name: np.pad(v, (0, len(times) - got_to)) for name, v in output.channels.items()
+    }
+    return Output(times, {**channels, DEPARTS: (np.arange(len(times)) == got_to - 1).astype(float)})
