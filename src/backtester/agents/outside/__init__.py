@@ -1,1 +1,5 @@
 """Agents in other processes, which reach their tools over MCP."""
+
+from backtester.agents.outside.command import Command, CommandError
+
+__all__ = ["Command", "CommandError"]
