@@ -6,22 +6,24 @@ The fence hears what goes through Python. Native code with sockets of its own ge
 import _socket
 import contextlib
 import functools
+import importlib
+import os
 import sys
 import threading
 import weakref
 from collections.abc import Iterator, Sequence
 from pathlib import PurePath
-from types import FrameType
+from types import FrameType, ModuleType
 from typing import Any, Self
 
 from backtester.agents.fence_endpoints import Endpoints, is_address, proxy_variable, text_of
 from backtester.errors import ProbationError
-from backtester.isolation import watch_taps
 from backtester.isolation.origin import is_user_file
 from backtester.isolation.watch import PYTHON_PROCESS, Access
 from backtester.isolation.watch_rules import PLUMBING, Caller, module_of
 
-SPAWN = "probation.spawn"
+SPAWN = "probation.fence.spawn"
+THREAD = "probation.fence.thread"
 SENDS = {"socket.connect", "socket.sendto", "socket.sendmsg"}
 LOOK_UPS = {"socket.getaddrinfo", "socket.gethostbyname"}
 REVERSE_LOOK_UPS = {"socket.gethostbyaddr", "socket.getnameinfo"}
@@ -30,7 +32,7 @@ LAUNCHES = {*NAMED_LAUNCHES, "os.spawn", "os.system", "_winapi.CreateProcess"}
 FORKS = {"os.fork", "os.forkpty", SPAWN}
 WAYS_OUT = frozenset(SENDS | LOOK_UPS | REVERSE_LOOK_UPS | LAUNCHES | FORKS)
 
-_NEW_THREADS = {"_thread.start_new_thread", "_thread.start_joinable_thread", watch_taps.THREAD}
+_NEW_THREADS = {"_thread.start_new_thread", "_thread.start_joinable_thread", THREAD}
 _HEARD = WAYS_OUT | _NEW_THREADS
 # These run fixed commands to learn about the machine, as model SDKs have them do.
 _SURVEYORS = {"platform", "ctypes", "uuid"}
@@ -152,6 +154,7 @@ def _listen() -> None:
     sys.addaudithook(_hear)
     _socket.getaddrinfo = _resolve_and_learn
     announce_spawns()
+    _announce(threading, "_start_new_thread", THREAD)  # not every build has an event for it
 
 
 def _hear(event: str, arguments: tuple[Any, ...]) -> None:
@@ -178,16 +181,19 @@ def _resolve_and_learn(host: Any, *args: Any, **kwargs: Any) -> Any:
 @functools.cache
 def announce_spawns() -> None:
     """multiprocessing and loky start their interpreters without an audit event."""
-    with contextlib.suppress(ImportError):  # Windows has an event of its own
-        import _posixsubprocess
+    if os.name == "posix":
+        _announce(importlib.import_module("_posixsubprocess"), "fork_exec", SPAWN)
 
-        spawn = _posixsubprocess.fork_exec
 
-        def announced(*args: Any) -> int:
-            sys.audit(SPAWN)
-            return spawn(*args)
+def _announce(module: ModuleType, name: str, event: str) -> None:
+    original: Any = getattr(module, name, None)
 
-        _posixsubprocess.fork_exec = announced  # type: ignore[assignment]
+    def announced(*args: Any) -> Any:
+        sys.audit(event, args[0])
+        return original(*args)
+
+    if original:
+        setattr(module, name, announced)
 
 
 def _is_survey(frame: FrameType) -> bool:

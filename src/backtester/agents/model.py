@@ -2,9 +2,9 @@
 
 import json
 import math
-import time
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
+from time import sleep
 from typing import Any
 from urllib.parse import urlsplit
 
@@ -114,9 +114,7 @@ class _ChatEndpoint:
             status, retry_after, content = self._post(body)
             if pause is None or not (status == 429 or status >= 500):
                 break
-            time.sleep(
-                min(int(retry_after), MAX_RETRY_SECONDS) if retry_after.isdecimal() else pause
-            )
+            sleep(min(int(retry_after), MAX_RETRY_SECONDS) if retry_after.isdecimal() else pause)
         return self._reply(status, content)
 
     @property
@@ -166,7 +164,7 @@ class _ChatEndpoint:
         """Servers echo the keys that they refuse."""
         query = urlsplit(self.base_url).query
         for secret in (self.key, *(pair.partition("=")[2] for pair in query.split("&"))):
-            if secret:
+            if secret and (secret == self.key or len(secret) >= 8):  # not a version, as in v=1
                 for spelling in (secret, json.dumps(secret)[1:-1].replace("/", r"\/")):
                     text = text.replace(spelling, "[hidden]")
         return " ".join(text.split())[:300]

@@ -139,7 +139,10 @@ def _is_library(path: Any) -> bool:
     if path is None or isinstance(path, int):
         return False
     real = Path(os.path.realpath(os.fsdecode(path)))
-    folders = (*library_folders(), *map(os.path.realpath, (*sys.path, *zoneinfo.TZPATH)))
+    folders = [
+        *library_folders(),
+        *(Path(path).resolve() for path in (*sys.path, *zoneinfo.TZPATH)),
+    ]
     return real.suffix.lower() not in TABLE_SUFFIXES and any(map(real.is_relative_to, folders))
 
 

@@ -1,17 +1,20 @@
 """Run an agent's own Python in a process that holds nothing but the data that it may see."""
 
 import contextlib
+import inspect
 import math
 import os
+import queue
 import sys
 import threading
 import weakref
-from collections.abc import Mapping
-from concurrent.futures import ThreadPoolExecutor
+from collections.abc import Callable, Mapping
+from concurrent.futures import Future
 from typing import Any
 
 from backtester.agents import python_guest
 from backtester.agents.fence import Fence
+from backtester.agents.tool import Json
 from backtester.errors import UsageError, UsageTypeError
 from backtester.isolation.sandbox import sandbox_command
 from backtester.isolation.snapshot import Snapshot
@@ -29,6 +32,8 @@ ENVIRONMENT = {
 # A process can read the environment that it was started with, whatever it has cleared since.
 AFRESH = "import os, sys; os.chdir('/'); os.execve(sys.argv[1], sys.argv[1:], {!r})"
 
+Jobs = queue.SimpleQueue[tuple[Callable[[], Json], Future[Json]] | None]
+
 
 class PythonTool:
     def __init__(self, seconds: float = 10) -> None:
@@ -38,27 +43,33 @@ class PythonTool:
         self.sandboxed: bool | None = None  # known after the first call
         self._worker: Worker | None = None
         self._lock = threading.Lock()
-        # A sandbox dies with the thread that started it, and a turn's thread may be short-lived.
-        self._thread = ThreadPoolExecutor(1, "probation-python")
-        self._thread.submit(int)  # so that it starts now, outside any watch on the agent
+        self._jobs: Jobs | None = None
 
     def __reduce__(self) -> tuple[Any, ...]:
         return PythonTool, (self.seconds,)
 
-    def run(self, code: str, variables: Mapping[str, object]) -> dict[str, Any]:
+    def run(self, code: str, variables: Mapping[str, object]) -> Json:
         """{"output": what it printed and its last expression, "error": one line or None}"""
         if not isinstance(code, str):
             raise UsageTypeError(f"code must be text, not a {type(code).__name__}.")
-        with self._lock, Fence.lifted():
-            return self._thread.submit(self._run, code, dict(variables)).result()
+        answer: Future[Json] = Future()
+        with self._lock:
+            if self._jobs is None:
+                self._jobs = _start_thread()
+                self._end_thread = weakref.finalize(self, self._jobs.put, None)
+            self._jobs.put((lambda: self._run(code, dict(variables)), answer))
+            return answer.result()
 
     def close(self) -> None:
         """Ends the process. A later call starts another."""
         with self._lock:
             if self._worker:
                 self._worker.close()
+            if self._jobs:
+                self._end_thread()
+                self._jobs = None
 
-    def _run(self, code: str, variables: dict[str, object]) -> dict[str, Any]:
+    def _run(self, code: str, variables: dict[str, object]) -> Json:
         with Fence.lifted():
             self._worker = self._worker or self._new_worker()
             try:
@@ -85,3 +96,22 @@ class PythonTool:
         worker = Worker(Snapshot.take(python_guest.Guest()), terms, trusted=())
         weakref.finalize(self, worker.close)
         return worker
+
+
+def _start_thread() -> Jobs:
+    """A sandbox dies with the thread that started it, and a caller's may be short-lived."""
+    jobs: Jobs = queue.SimpleQueue()
+
+    def serve() -> None:
+        while job := jobs.get():
+            work, answer = job
+            try:
+                answer.set_result(work())
+            except BaseException as error:
+                answer.set_exception(error)
+            del job, work, answer  # they hold the tool, which ends its process when it is dropped
+
+    # Without the watch's tap, which would hold this thread's process against the agent.
+    start = inspect.unwrap(threading.Thread.start)
+    start(threading.Thread(target=serve, name="probation-python", daemon=True))
+    return jobs
