@@ -1,4 +1,7 @@
-"""Our own tools, as an agent sees them. The other profiles translate to these."""
+"""Our own tools, as an agent sees them. The other profiles translate to these.
+
+Cassettes and certificates hash the wording, so changing it needs a new profile name.
+"""
 
 from typing import Any
 

@@ -2,10 +2,14 @@
 
 import json
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from contextlib import nullcontext
 from dataclasses import dataclass, field
+from decimal import Decimal
 from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import pandas as pd
 
 from backtester.agents.broker import Broker
 from backtester.agents.cassette import Cassette, CassetteError, mismatch
@@ -229,10 +233,21 @@ class _Line:
 
 
 def _parsed(arguments: Any) -> Any:
-    """Text that is not JSON is passed on, for the broker to refuse."""
-    if not isinstance(arguments, str):
+    """What is malformed is passed on as text, for the broker to refuse."""
+    if isinstance(arguments, str):
+        try:
+            arguments = json.loads(arguments or "{}")
+        except (ValueError, RecursionError):
+            return arguments
+    if not isinstance(arguments, Mapping):
         return {} if arguments is None else arguments
-    try:
-        return json.loads(arguments or "{}")
-    except (ValueError, RecursionError):
-        return arguments
+    # In JSON, a NaN for a limit price would become null, and so no limit.
+    return {
+        name: str(value) if _is_no_number(value) else value for name, value in arguments.items()
+    }
+
+
+def _is_no_number(value: Any) -> bool:
+    if isinstance(value, Decimal):
+        return not value.is_finite()
+    return value is pd.NA or (isinstance(value, float | np.floating) and not np.isfinite(value))
