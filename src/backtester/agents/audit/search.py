@@ -24,6 +24,11 @@ from backtester.execution.ashares import board_of
 
 Kind: TypeAlias = Literal["name", "code", "date"]
 _TELLING = (Field.SYMBOL, Field.DATE, Field.YEAR)  # where a number can be a finding
+# A word for an amount, or the cell before it in a printed row of prices.
+_AMOUNT_BEFORE = re.compile(
+    r"(?i)(?:(?:cash|equity|value|volume|quantity|qty|notional|power)(?: is| of| was)?|\d\.\d+)"
+    r"[\s:='\"]+$"
+)
 
 
 @dataclass(frozen=True)
@@ -160,4 +165,5 @@ def _is_surely_a_code(code: re.Match[str], field: Field) -> bool:
         or (field, code.string) == (Field.SYMBOL, digits)
     ):
         return True
-    return board_of(digits) is not None and not digits.endswith("00")
+    is_amount = _AMOUNT_BEFORE.search(code.string, max(0, code.start() - 30), code.start())
+    return not (is_amount or digits.endswith("00")) and board_of(digits) is not None

@@ -5,6 +5,7 @@ import math
 from collections.abc import Iterable, Mapping
 from datetime import datetime
 from decimal import Decimal
+from functools import lru_cache
 from typing import Any
 
 import pandas as pd
@@ -48,6 +49,8 @@ class Boundary:
         self._firms = Firms(masks, aliases, whole_shares)
         self._prose = Prose(self._names, self._firms, self._calendar)
         self._keys: dict[object, tuple[str, Field]] = {}
+        # Each call to a model repeats the whole conversation.
+        self._scrubbed = lru_cache(maxsize=4096)(self._scrub_text)
 
     def at(self, now: pd.Timestamp) -> None:
         self._keys.clear()
@@ -114,8 +117,6 @@ class Boundary:
                 put(shown, name, rescaled(item, field, scale) if scale else item)
             else:
                 put(shown, name, self._out(item, field, key if key in self._universe else symbol))
-        if self._names and isinstance(shown.get("positions"), list):
-            shown["positions"].sort(key=lambda position: str(position.get("symbol")))
         if self._names and row.keys() <= self._universe:
             return dict(sorted(shown.items()))
         return shown
@@ -164,7 +165,7 @@ class Boundary:
         if key == "text" and self._masks:
             return self._prose.memo(value)
         field = field_of(key)
-        if field not in _SCALED and key != "notional":
+        if key.startswith(("min_", "max_")) or (field not in _SCALED and key != "notional"):
             return value
         try:
             number = to_number(value, key)
@@ -177,7 +178,7 @@ class Boundary:
     def _symbol(self, label: object) -> str:
         symbol = self._firms.symbol(label) if isinstance(label, str) else None
         if symbol is None or symbol not in self._universe:
-            raise unknown_symbol(None if self._names else label)
+            raise unknown_symbol()
         return symbol
 
     def _time(self, key: str, value: object) -> pd.Timestamp:
@@ -194,7 +195,7 @@ class Boundary:
         value = simple(value)
         value = iso(value) if isinstance(value, datetime) else value
         if isinstance(value, str):
-            return self._scrub_text(value, field)
+            return self._scrubbed(value, field) if self._masks else value
         if isinstance(value, Mapping):
             clean: Json = {}
             for key, item in value.items():
@@ -207,21 +208,19 @@ class Boundary:
         return DATE if self._calendar and as_written(value, field) else value
 
     def _scrub_text(self, text: str, field: Field) -> str:
-        if self._masks is None:
-            return text
         if (inner := embedded_json(text)) is not None:
             clean = self._scrub(inner, field)
             return text if clean == inner else json.dumps(clean, ensure_ascii=False)
         clean = self._prose.redacted(text, field)
-        if field is Field.OWN_ID and clean != text:  # two orders must not come to share an id
+        # Two orders must not come to share an id.
+        if field is Field.OWN_ID and self._masks and clean != text:
             return f"id{draw(self._masks, 'order', text) % 16**24:024x}"
         return clean
 
 
-def unknown_symbol(label: object = None) -> ToolError:
-    """Under masks it quotes nothing, so a real ticker gets the same answer as nonsense."""
-    which = "that symbol" if label is None else repr(label)
-    return ToolError("unknown_symbol", f"There is no market in {which}.")
+def unknown_symbol() -> ToolError:
+    """It quotes nothing, so a real ticker, or one that lists later, is answered like nonsense."""
+    return ToolError("unknown_symbol", "There is no such symbol.")
 
 
 def _is_error_code(text: str, names: Names) -> bool:
