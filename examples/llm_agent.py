@@ -9,6 +9,7 @@ or to replay a finished one, which needs neither --url nor --model.
 import argparse
 import json
 import os
+import secrets
 import sys
 from pathlib import Path
 
@@ -50,6 +51,14 @@ def decide(tools):
             )
 
 
+def seed_for(cassette):
+    """Made once and kept beside the cassette. It undoes the masks, so keep it private."""
+    file = Path(cassette).with_suffix(".seed")
+    if not file.exists():
+        file.write_text(secrets.token_hex(16))
+    return file.read_text().strip()
+
+
 def judge(options):
     model = None  # the cassette answers in its place
     if options.url:
@@ -60,7 +69,7 @@ def judge(options):
         model=model,
         prompt=PROMPT,
         every="week",
-        masks=Masks(options.seed, dates="trading_days", rescale=True),
+        masks=Masks(seed_for(options.cassette), dates="trading_days", rescale=True),
         cassette=options.cassette,
         max_tool_calls=30,
         max_model_calls=500,
@@ -86,7 +95,6 @@ def parse(arguments=None):
     add("--cutoff", help="the last date that the model may know; without it nothing can pass")
     add("--data", help="a CSV of bars; by default, invented prices")
     add("--cassette", default="llm_agent.jsonl", help="where the run is recorded")
-    add("--seed", type=int, default=7, help="of the masks; choose your own and keep it private")
     add("--trials", type=int, default=1, help="how many prompts and models you have tried")
     options = parser.parse_args(arguments)
     if not (options.model if options.url else Path(options.cassette).exists()):

@@ -50,7 +50,7 @@ def held_by(root: object, name: str) -> Iterator[tuple[str, Any]]:
 
 
 def _parts(name: str, thing: Any) -> Iterator[tuple[str, Any]]:
-    kind: type = type(thing)
+    kind: Any = type(thing)
     if kind is FunctionType:
         yield from _reached_by(name, thing)
     elif kind in (MethodType, BuiltinMethodType):

@@ -59,7 +59,7 @@ def require_simulated(agent: object, endpoints: Sequence[str] = ()) -> None:
 
 
 def _live(thing: Any, endpoints: Endpoints) -> str | None:
-    kind: type = type(thing)
+    kind: Any = type(thing)
     if kind is LateImport:
         return f"the broker SDK {thing.package}" if thing.package in BROKERS else None
     if issubclass(kind, ModuleType):

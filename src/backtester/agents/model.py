@@ -84,7 +84,7 @@ def _plain_sampling(sampling: object) -> Json:
     for name, value in sampling.items():
         if name.lower().replace("-", "_") in _SECRETS:
             raise UsageError(
-                f"sampling is written to cassettes, so it may not hold {name!r}. Keep secrets "
+                f"sampling is written to cassettes, so it may not hold {name!r}. Keep keys "
                 "inside the model's call."
             )
         try:

@@ -207,9 +207,15 @@ def test_the_example_has_no_default_host(example, capsys):
     assert "give --url and --model" in capsys.readouterr().err
 
 
+def test_the_example_makes_a_seed_once_for_each_cassette(example):
+    assert example.seed_for("a.jsonl") == example.seed_for("a.jsonl") != example.seed_for("b.jsonl")
+
+
 def test_the_example_is_masked_and_replays_and_resumes_to_one_certificate(example, tmp_path):
     bars = planted_trend(60)
-    bars.to_csv("ACME.csv")
+    bars.to_csv("ACME.csv", index=False)
+    for run in ("whole", "resumed"):
+        (tmp_path / f"{run}.seed").write_text("the same masks for both runs")
 
     def judge(cassette, url=None):
         flags = ["--data", "ACME.csv", "--cutoff", "1990-01-01", "--cassette", cassette]
@@ -218,9 +224,9 @@ def test_the_example_is_masked_and_replays_and_resumes_to_one_certificate(exampl
     with endpoint(trend_follower) as whole:
         report = judge("whole.jsonl", whole.url)
     assert report.result.portfolio.trade_log
-    assert {check.name: check.status for check in report.checks}["causality"] == "pass"
+    assert {check.id: check.status for check in report.checks}["causality"] == "pass"
     recorded = (tmp_path / "whole.jsonl").read_text(encoding="utf-8")
-    for private in ("ACME", f"{bars.index[30]:%Y-%m}", KEY):
+    for private in ("ACME", f"{bars.timestamp[30]:%Y-%m}", KEY):
         assert private not in recorded + json.dumps([body for *_, body in whole.requests])
 
     assert judge("whole.jsonl").certificate.id == report.certificate.id  # no server is up

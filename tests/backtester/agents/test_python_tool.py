@@ -1,5 +1,6 @@
 """The agent's Python sees the data that it is given, and nothing else."""
 
+import importlib.metadata
 import os
 import pickle
 import socket
@@ -9,11 +10,13 @@ import threading
 import pandas as pd
 import pytest
 
+from backtester import Agent
 from backtester.agents import python_tool
 from backtester.agents.fence import Fence
 from backtester.agents.python_tool import PythonTool
 from backtester.errors import UsageError
 from backtester.isolation.watch import watching
+from helpers import engine, market
 
 BARS = pd.DataFrame({"symbol": ["S1", "S1", "S2"], "close": [10.0, 12.0, 7.0]})
 
@@ -121,8 +124,8 @@ def test_files_programs_and_connections_are_refused(tool, code, tmp_path):
 
 
 def test_market_history_that_a_library_ships_is_refused(tool):
-    shipped = pytest.importorskip("arch.data.sp500").__path__[0]
-    result = tool.run("pd.read_csv(folder + '/sp500.csv.gz')", {"folder": shipped})
+    shipped = importlib.metadata.distribution("arch").locate_file("arch/data/sp500/sp500.csv.gz")
+    result = tool.run("pd.read_csv(path)", {"path": str(shipped)})
     assert result["error"].startswith("PermissionError")
 
 
@@ -141,6 +144,18 @@ def test_it_survives_endless_code_and_a_crash(monkeypatch):
     assert "exited with code 3" in tool.run("import os; os._exit(3)", {})["error"]
     assert tool.run("1 + 1", {})["output"] == "2"
     tool.close()
+
+
+def test_in_a_run_it_sees_only_the_past_and_is_not_held_against_the_agent():
+    answers = []
+
+    def decide(tools):
+        answers.append(tools.run_python(code="print(bars.close.max())"))
+
+    with watching() as seen:
+        engine(market(AAA=[10, 11, 12]), Agent(decide, python=True)).run()
+    assert [float(answer["output"]) for answer in answers[:2]] == [10, 11]
+    assert seen == []
 
 
 @pytest.mark.parametrize("seconds", [0, -1, "10", float("nan"), True])
