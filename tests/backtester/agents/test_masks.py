@@ -55,6 +55,9 @@ SPELLINGS = {
     "2020/3/12": "D-4",
     "2020.03.12": "D-4",
     "20200312": "D-4",
+    "2020\u201103\u201112": "D-4",
+    "March\xa012,\xa02020": "D-4",
+    "2019-20": "Y-1",
     "202003120930": "D-4 09:30",
     "2020-03-12T09:30:00-04:00": "D-4 09:30",
     "03/13/2020": "D-3",
@@ -115,10 +118,10 @@ def test_dates_in_keys_and_in_numbers_are_masked(masked):
     "text",
     [
         "A man may march ON, and WAIT: IT is ALL over NOW. Pineapples, apple pie.",
-        "Buy 2000 shares at 2019.5 or $2020, 600519.25 in all; hold 10-15 stocks, 1/2 each.",
+        "Buy 2000 shares at 2019.5 or $2020, 600519.25 in all; hold 10-15 stocks, 1/2 each",
         "D-1 09:30, D+0, Q-1, Y-2, 2163-07-04T09:30:00-05:00, March 5, 2163, Q2 2163",
         "gpt-4o-2024-08-06 claude-3-5-sonnet-20241022 20200316-2020-4020-8020-202003160930",
-        "a20200316f600519b 09:30-10:00",
+        "a20200316f600519b 09:30-10:00, the 12/26 MACD",
         "Q1 = bars.head(2000).close.quantile(0.25)\nfor a, it in all(on): now = a",
     ],
     ids=range(6),
@@ -151,12 +154,22 @@ def test_tickers_that_are_words_are_masked_only_where_they_are_tickers(masked):
         ],
         *[("AAPL", f"看好{name}的") for name in ("AAPL", "Apple Inc.", "APPLE")],
         ("BRK.B", "看好BRK-B的"),
+        ("600519.SH", "看好６００５１９的"),
     ],
-    ids=range(8),
+    ids=range(9),
 )
 def test_every_spelling_of_a_firm_gets_its_id(masked, symbol, text):
     assert masked.outward(text) == f"看好{masked.label(symbol)}的"
     assert masked.scrub(text) == "看好[name]的"
+
+
+def test_accents_match_however_they_are_encoded():
+    masked = boundary(names={"A": ["Nestle\u0301"]})
+    assert masked.scrub("Nestl\xe9, Nestle\u0301") == "[name], [name]"
+
+
+def test_escapes_and_colour_codes_hide_no_name(masked):
+    assert masked.scrub("x\\nAAPL \x1b[31mApple") == "x\\n[name] \x1b[31m[name]"
 
 
 def test_links_are_hidden(masked):
@@ -272,6 +285,7 @@ def test_the_utc_offset_does_not_tell_the_season():
     assert {label[10:] for label in shown} == {"T09:30:00-05:00"}
     assert masked.inward({"start": shown[1][:10] + "T14:30:00Z"})["start"] == T("2020-03-09 09:30")
     assert masked.outward("at 4 p.m. EDT") == "at 4 p.m. ET"
+    assert masked.outward("09:30:00 -0400, 09:30-10:00") == "09:30:00, 09:30-10:00"
 
 
 @pytest.mark.parametrize("whole", [True, False])

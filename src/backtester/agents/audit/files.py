@@ -61,7 +61,7 @@ def read_names(path: Path) -> dict[str, tuple[str, ...]]:
     """From `{"AAPL": ["Apple"]}`, a JSON list of names, or rows of a symbol and its aliases."""
     text = _text(path)
     try:
-        if text.lstrip().startswith(("{", "[")):
+        if re.search(r"(?m)^\s*[{\[]", text):
             given = json.loads(text)
             is_list = isinstance(given, list) and all(isinstance(name, str) for name in given)
             names = as_aliases(dict.fromkeys(given, ()) if is_list else given)
@@ -99,5 +99,5 @@ def _names_in_rows(text: str) -> dict[str, list[str]]:
 def _text(path: Path) -> str:
     text = to_utf8(read_bytes(path, Allowance()), path, None, []).decode()
     if not text.strip():
-        raise DataError(f"{path} is empty, so there is nothing to audit with or in it.")
+        raise DataError(f"{path} is empty, so it cannot be used. Check the path.")
     return re.sub(r"\r\n?", "\n", text)

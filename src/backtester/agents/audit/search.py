@@ -12,9 +12,9 @@ from typing import Any, Literal, NamedTuple, TypeAlias
 import pandas as pd
 
 from backtester.agents.audit.files import DECODER, Pairs, read_documents, read_names, read_table
-from backtester.agents.masks.dates import FIRST_INVENTED_YEAR, OPAQUE, as_written, find_dates
+from backtester.agents.masks.dates import FIRST_INVENTED_YEAR, OPAQUE, PLAIN, as_written, find_dates
 from backtester.agents.masks.fields import NUMERIC, Field, field_of
-from backtester.agents.masks.names import CODE, Names, digits_of
+from backtester.agents.masks.names import CODE, Names, covered, digits_of
 from backtester.agents.masks.prose import NUMERAL, embedded_json, listed
 from backtester.agents.masks.settings import as_aliases
 from backtester.agents.masks.values import iso, simple
@@ -147,10 +147,10 @@ class _Search:
         dates = find_dates(text, field)
         for date in dates:
             yield _Hit("date", text[date.start : date.end], date.is_ambiguous)
-        taken = [span[:2] for span in named] + [(date.start, date.end) for date in dates]
-        taken += [match.span() for match in OPAQUE.finditer(text)]
-        for code in CODE.finditer(text):
-            if not any(start <= code.start() < end for start, end in taken):
+        spans = [name[:2] for name in named] + [(date.start, date.end) for date in dates]
+        taken = covered(spans + [match.span() for match in OPAQUE.finditer(text)])
+        for code in CODE.finditer(text.translate(PLAIN)):
+            if code.start() not in taken:
                 is_sure = _is_surely_a_code(code, field)
                 if is_sure or not is_numeral:
                     yield _Hit("code", code[0], not is_sure)

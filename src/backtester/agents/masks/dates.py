@@ -13,9 +13,14 @@ _MONTHS = "January February March April May June July August September October N
 _MONTH_NUMBERS = {name[:3].lower(): at for at, name in enumerate(_MONTHS.split(), 1)}
 _ORDINALS = {"first": 1, "second": 2, "third": 3, "fourth": 4}
 _CHINESE_DIGITS = str.maketrans("〇零○一二三四五六七八九", "000123456789")
+# Full-width letters and digits, and typographers' hyphens and spaces. No position changes.
+PLAIN = {code + 0xFEE0: code for code in range(128) if chr(code).isalnum() or chr(code) in "-/."}
+PLAIN |= str.maketrans("\u2010\u2011\u2212\xa0\u2009\u202f\u3000", "---    ")
 
+# A line break that is still escaped, or a terminal's colour code, ends in a letter.
+AFTER_ESCAPE = r"(?<=\\[nrt])|(?<=[\[;]\dm)|(?<=[\[;]\d\dm)"
 # Chinese puts no space before a date, so only Latin letters and digits continue a word.
-START = r"(?:(?<![A-Za-z\d])(?<!\d[.,])|(?<=\\[nrt]))"
+START = rf"(?:(?<![A-Za-z\d])(?<!\d[.,])|{AFTER_ESCAPE})"
 END = r"(?![A-Za-z\d]|[.,]\d)"
 NOT_MONEY = r"(?<![$€£¥￥#])"
 NO_UNIT = (
@@ -23,7 +28,7 @@ NO_UNIT = (
     r"|days|steps|tokens|m?s|million|billion|in cash)\b))"
 )
 _PARTS = {
-    "EDGE": r"(?:(?<![A-Za-z\d])|(?<=\\[nrt]))",
+    "EDGE": rf"(?:(?<![A-Za-z\d])|{AFTER_ESCAPE})",
     "YEAR": r"(?P<year>(?:19|2[012])\d\d)",
     "YY": r"(?P<year>(?:19|2[012])\d\d|\d\d)",
     "MM": r"(?P<month>0[1-9]|1[0-2])",
@@ -78,8 +83,8 @@ _NUMBERED = (
     r"{EDGE}{FISCAL}['’]?{YY}(?:[-/]\d\d(?:\d\d)?)?{END}",
     r"{START}{YEAR}[-/M]{MM}{END}",
     r"{START}{MM}/{YEAR}{END}",
-    r"{START}{YEAR}[-–/](?:19|20)\d\d{END}{NOUNIT}",
-    r"{START}(?:(?=0|..-0)|(?!..... [a-z])){MONTH_DAY}",  # but not "10-15 stocks"
+    r"{START}{YEAR}[-–/](?:(?:19|20)\d\d|\d\d(?![-/])){END}{NOUNIT}",
+    r"{START}(?:(?=0|..-0)|(?!..... [A-Za-z])){MONTH_DAY}",  # but not "10-15 stocks"
     r"(?i:(?<=\bon )|(?<=\bsince )|(?<=\buntil )){MONTH}/{DAY}{END}(?!/)",
     rf"(?i:{_AFTER_WORD}){{YEAR}}{{END}}{{NOUNIT}}",
     rf"{{START}}{{YEAR}}(?:['’]?s\b|(?= (?i:{_AFTER_YEAR.replace(' ', '|')})\b))",
@@ -87,7 +92,7 @@ _NUMBERED = (
 _CHINESE = (
     r"{NIAN}{YUE}(?:{RI}|份)?",
     r"{NIAN}{JI}",
-    r"{NIAN}度?",
+    r"{NIAN}(?:度|[上下]半年)?",
     r"{YEAR}(?=财年|半年)",
     r"(?<!\d){YUE}(?:{RI}|份)?",
     r"{JI}",
@@ -156,6 +161,7 @@ class Spelt:
 @lru_cache(maxsize=8192)
 def find_dates(text: str, field: Field = Field.OTHER) -> tuple[Spelt, ...]:
     """The real dates in `text`, in order. Invented ones are left out."""
+    text = text.translate(PLAIN)
     families = [(patterns, unsure) for test, patterns, unsure in _families() if test.search(text)]
     if field in (Field.DATE, Field.YEAR, Field.SEASON):
         families.insert(0, (_compiled(*_IN_DATE_FIELDS), False))

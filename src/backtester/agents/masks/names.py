@@ -2,10 +2,19 @@
 # ruff: noqa: RUF001
 
 import re
+import unicodedata
 from collections.abc import Iterable, Iterator, Mapping
 from typing import Any, NamedTuple
 
-from backtester.agents.masks.dates import END, NO_UNIT, NOT_MONEY, OPAQUE, START
+from backtester.agents.masks.dates import (
+    AFTER_ESCAPE,
+    END,
+    NO_UNIT,
+    NOT_MONEY,
+    OPAQUE,
+    PLAIN,
+    START,
+)
 from backtester.agents.masks.words import WORDS
 from backtester.execution.ashares import BOARDS
 
@@ -47,7 +56,7 @@ class Names:
         self._typed: dict[str, str] = {}
         pairs = [(symbol, symbol) for symbol in aliases]
         pairs += [(name, symbol) for symbol in aliases for name in _short_forms(symbol)]
-        pairs += [(alias, symbol) for symbol, others in aliases.items() for alias in others]
+        pairs += [(name, symbol) for symbol in aliases for name in _variants(aliases[symbol])]
         for name, symbol in pairs:
             self._typed.setdefault(name.casefold(), symbol)
             if code := CODE.fullmatch(name):
@@ -59,22 +68,23 @@ class Names:
                 self._exact.setdefault(name, symbol)
                 self._exact.setdefault(name.upper(), symbol)
         spellings = f"(?i:{_tree(self._any_case)})|{_tree(self._exact)}"
-        edge = rf"(?:(?<![{_LATIN}])|(?![{_LATIN}])|(?<=\\[nrt]))"
+        edge = rf"(?:(?<![{_LATIN}])|(?![{_LATIN}])|{AFTER_ESCAPE})"
         self._pattern = re.compile(f"{edge}(?:{spellings})")
 
     def symbol_of(self, text: str) -> str | None:
         """For a value that is known to name a firm, where case and ordinary words do not matter."""
-        name = text.strip().casefold()
+        name = text.translate(PLAIN).strip().casefold()
         code = CODE.fullmatch(name)
         return self._typed.get(name) or (self._codes.get(digits_of(code)) if code else None)
 
     def find(self, text: str) -> list[Named]:
         """In order, and the longest of any that overlap."""
         found: list[Named] = []
+        text = text.translate(PLAIN)
         candidates = sorted(self._candidates(text), key=lambda name: (name.start, -name.end))
-        kept = [match.span() for match in _KEPT.finditer(text)] if candidates else []
+        kept = covered(match.span() for match in _KEPT.finditer(text)) if candidates else set()
         for name in candidates:
-            is_kept = any(start <= name.start and name.end <= end for start, end in kept)
+            is_kept = kept.issuperset(range(name.start, name.end))
             if is_kept or (found and name.start < found[-1].end):
                 continue
             # As in "Allstate (ALL)".
@@ -102,6 +112,18 @@ class Names:
 
 def digits_of(code: re.Match[str]) -> str:
     return code["prefixed"] or code["suffixed"] or code["bare"] or code["listed"]
+
+
+def covered(spans: Iterable[tuple[int, int]]) -> set[int]:
+    return {at for span in spans for at in range(*span)}
+
+
+def _variants(aliases: Iterable[str]) -> Iterator[str]:
+    """With accents joined or apart, with or without a last full stop, and with a capital."""
+    for alias in aliases:
+        for form in ("NFC", "NFD"):
+            name = unicodedata.normalize(form, alias).translate(PLAIN)
+            yield from (name, name.removesuffix(".") or name, name[0].upper() + name[1:])
 
 
 def _short_forms(symbol: str) -> list[str]:

@@ -28,6 +28,8 @@ _OFFSET = re.compile(r"(?<![A-Za-z\d])([DMQY])([-+]\d{1,6})(?!\d)")
 _PINNED = re.compile(rf"([DMQY])([-+]\d+){_PIN}")
 _LINK = re.compile(r"(?:https?://|www\.)[!#-&(-;=?-~]*[A-Za-z\d/]")
 _SEASONAL_ZONE = re.compile(r"(?<=[\dMm.] )([ECMP])[SD]T\b")
+_UTC_OFFSET = re.compile(r"(?<=\d\d:\d\d) ?(?:[-+][01]\d[03]0|\(?(?:UTC|GMT)[-+]\d[\d:]*\)?)(?!\d)")
+_WORD = re.compile(r"[A-Za-z\d]")
 _FIGURE = re.compile(
     r"(?<![A-Za-z]\w)(?<![\w.,:])(?<![DMQY][-+])(?<![Oo]rder )(?<!T\+)"
     r"(?:(?P<time>\d{4}-\d\d-\d\d[T\d:+-]*|\d\d:\d\d(?::\d\d)?)|\d+(?:,\d{3})*(?:\.\d+)?(?:[eE][-+]?\d+)?)"
@@ -60,7 +62,7 @@ class Prose:
         if calendar := self._calendar:
             dates = [d for d in find_dates(text, field) if not (is_engines and d.is_ambiguous)]
             text = _replaced(text, dates, lambda spelt: _label(spelt, calendar))
-            text = _SEASONAL_ZONE.sub(r"\1T", text)
+            text = _UTC_OFFSET.sub("", _SEASONAL_ZONE.sub(r"\1T", text))
         if is_engines and self._firms.is_rescaled:
             text = _FIGURE.sub(lambda figure: figure["time"] or "[number]", text)
         return text
@@ -113,7 +115,8 @@ def _replaced(text: str, spans: Iterable[Span], by: Callable[[Span], str]) -> st
     pieces: list[str] = []
     done = 0
     for span in spans:
-        pieces += text[done : span.start] or " " * bool(pieces), by(span)
+        gap = " " * bool(_WORD.match(text, span.end))  # or D-4 and 09:30 would run together
+        pieces += text[done : span.start], by(span), gap
         done = span.end
     return "".join([*pieces, text[done:]])
 
