@@ -172,6 +172,10 @@ def test_escapes_and_colour_codes_hide_no_name(masked):
     assert masked.scrub("x\\nAAPL \x1b[31mApple") == "x\\n[name] \x1b[31m[name]"
 
 
+def test_an_alias_in_capitals_matches_as_a_name_is_written():
+    assert boundary(names={"A": ["AGILENT"]}).scrub("Agilent") == "[name]"
+
+
 def test_links_are_hidden(masked):
     assert masked.outward("See https://example.com/apple-falls.") == "See [link]."
 

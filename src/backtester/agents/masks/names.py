@@ -124,6 +124,8 @@ def _variants(aliases: Iterable[str]) -> Iterator[str]:
         for form in ("NFC", "NFD"):
             name = unicodedata.normalize(form, alias).translate(PLAIN)
             yield from (name, name.removesuffix(".") or name, name[0].upper() + name[1:])
+            if name.isupper() and len(name) > 4:  # as registries write them, and no old ticker
+                yield name.title()
 
 
 def _short_forms(symbol: str) -> list[str]:
