@@ -30,7 +30,12 @@ def test_a_pages_code_runs(page, tmp_path):
 
 
 @pytest.mark.parametrize(
-    ("name", "expected"), [("breakout.py", "PASS:"), ("momentum.py", "S13 was delisted")]
+    ("name", "expected"),
+    [
+        ("breakout.py", "PASS:"),
+        ("momentum.py", "S13 was delisted"),
+        ("churn.py", "rating, bypasses_clock"),
+    ],
 )
 def test_an_example_shows_what_it_says(name, expected, tmp_path):
     assert expected in output_of(ROOT / "examples" / name, tmp_path)

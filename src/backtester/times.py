@@ -68,3 +68,9 @@ def spell_time(stamp: pd.Timestamp) -> str:
 def local_days(index: pd.DatetimeIndex) -> Nanos:
     """The midnight that starts each time's own day, as if it had no zone."""
     return to_nanos(index.tz_localize(None)) // DAY * DAY
+
+
+def first_after(cutoff: pd.Timestamp, zone: tzinfo | None) -> pd.Timestamp:
+    """A bare date takes in the whole of that day."""
+    cutoff = in_zone(cutoff, zone)
+    return cutoff + (pd.DateOffset(days=1) if cutoff == cutoff.normalize() else pd.Timedelta(1))

@@ -15,6 +15,8 @@ from verify.report.report import Report
 from verify.selection.grid import verify_grid
 from verify.selection.journal import Journal, JournalError, keep_journal
 from verify.selection.walk_forward import walk_forward
+from verify.sources.check import check_sources
+from verify.sources.report import LeakError, SourceReport
 from verify.subjects.loading import LoadError
 from verify.testing import assert_causal, assert_passes
 
@@ -29,16 +31,19 @@ __all__ = [
     "GateError",
     "Journal",
     "JournalError",
+    "LeakError",
     "LoadError",
     "MaskComparison",
     "Recheck",
     "Report",
+    "SourceReport",
     "Status",
     "Verdict",
     "assert_causal",
     "assert_passes",
     "check_backtesting",
     "check_features",
+    "check_sources",
     "compare_masks",
     "keep_journal",
     "keygen",

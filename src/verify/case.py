@@ -14,7 +14,7 @@ from backtester.money import Exact, to_count
 from backtester.settings import Options, Settings
 from backtester.strategies.prepare import Headers
 from backtester.strategies.signal import Rebalance
-from backtester.times import in_zone
+from backtester.times import first_after
 from verify.causality.options import ProbeOptions, Probing, split_options
 from verify.certificates.documents import plain
 from verify.checks.evidence import Evidence
@@ -101,7 +101,7 @@ class Case:
 
     def trained_until(self, cutoff: pd.Timestamp) -> "Case":
         """Only the bars after it are judged."""
-        start, index = first_after(cutoff, self.data), self.data.index
+        start, index = first_after(cutoff, self.data.zone), self.data.index
         if start > index[-1]:
             raise UsageError(f"trained_until leaves no later bar to judge in {self.data}.")
         is_later = start > index[self.scored.start]
@@ -141,9 +141,3 @@ def _known(options: Mapping[str, Any], kind: type) -> dict[str, Any]:
         known = ", ".join(kind.__annotations__)
         raise UsageTypeError(f"Unknown option {min(unknown)!r}. The options are {known}.")
     return dict(options)
-
-
-def first_after(cutoff: pd.Timestamp, data: MarketData) -> pd.Timestamp:
-    """A bare date takes in the whole of that day."""
-    cutoff = in_zone(cutoff, data.zone)
-    return cutoff + (pd.Timedelta(days=1) if cutoff == cutoff.normalize() else pd.Timedelta(1))

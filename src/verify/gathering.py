@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 
@@ -54,7 +55,9 @@ def _observe(runner: Runner, subject: StrategySubject, case: Case, probes: bool)
     seeds = [name for name in SEED_NAMES if type(params.get(name)) is int]
     draws = tuple(_draws(runner, rebooker, seeds, case)) if seeds else ()
     delayed = rebooker.delayed(real.record, result)
-    return replace(evidence, findings=findings, delayed=delayed, draws=draws)
+    tables = subject.tables if "orders" in real.record else ()
+    late = {name: _varied(runner, rebooker, late=name) for name in tables}
+    return replace(evidence, findings=findings, delayed=delayed, draws=draws, late_tables=late)
 
 
 def _draws(
@@ -62,8 +65,13 @@ def _draws(
 ) -> Iterator[Curve | None]:
     generator = np.random.default_rng(case.probing.seed)
     for seeds in generator.integers(2**31, size=(case.n_seeds - 1, len(names))).tolist():
-        output = runner.varied(overrides=dict(zip(names, seeds, strict=True))).output
-        try:
-            yield rebooker.curve(output.record) if output else None
-        except OrderError:
-            yield None
+        yield _varied(runner, rebooker, overrides=dict(zip(names, seeds, strict=True)))
+
+
+def _varied(runner: Runner, rebooker: Rebooker, **changes: Any) -> Curve | None:
+    """None if it crashes."""
+    output = runner.varied(**changes).output
+    try:
+        return rebooker.curve(output.record) if output else None
+    except OrderError:
+        return None

@@ -172,9 +172,10 @@ def test_the_sandbox_has_the_code_and_declared_files_but_nothing_else(judge, tmp
         (tmp_path / name).write_text("WEIGHT = 1")
     monkeypatch.setenv("BROKER_KEY", "invented")
     listing = f"sorted(n for n in os.listdir({str(tmp_path)!r}) if '.' in n)"
-    body = f"raise OSError({listing}, os.environ.get('BROKER_KEY'))"
+    key = "os.environ.get('BROKER_KEY') or b'BROKER_KEY' in open('/proc/1/environ', 'rb').read()"
+    body = f"raise OSError({listing}, {key})"
     report = judge(body, "import rule", sandbox=True, model_files=[tmp_path / "model.txt"])
-    assert "['model.txt', 'rule.py', 's.py']] None" in report.check("completion").summary
+    assert "['model.txt', 'rule.py', 's.py']] False" in report.check("completion").summary
 
 
 @sandboxed

@@ -118,7 +118,7 @@ class Agent(Operator):
         cassette.require_terms(json.loads(json.dumps(terms)))
         endpoints = [*self.endpoints, *(self.model.endpoints if self.model else ())]
         if not self.is_outside:
-            require_simulated(self.decide, endpoints)
+            require_simulated(self, endpoints)
         by_calls = self.is_outside or bool(self.endpoints)
         return agent, Take(cassette, Fence(endpoints), by_calls=by_calls)
 

@@ -50,7 +50,7 @@ TRADING = (
             **ORDER_ID,
             "client_order_id": TEXT,
             **SYMBOL,
-            **_count(50, 5000),
+            **_count(50, 1_000_000),
         },
     ),
     Tool(

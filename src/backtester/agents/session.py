@@ -67,6 +67,8 @@ class Session:
         python = PythonTool() if agent.python else None
         self.broker = Broker(self._view, agent.profile, python)
         self._thread = AgentThread()
+        if not agent.is_outside:
+            take.fence.keep(self._thread)  # with whatever it starts, which may outlive a turn
         run.at_end.callback(self._close, python)
 
     def on_market_event(self, event: MarketEvent, data: DataHandle) -> None:
@@ -96,8 +98,6 @@ class Session:
         tools = Tools(line, agent.profile, agent.python, self.take.turns, prompt, is_error)
         with nullcontext() if agent.is_outside else self.take.fence:
             if not self._thread.play(lambda: agent.decide(tools), agent.max_turn_seconds):
-                if not agent.is_outside:
-                    self.take.fence.keep(self._thread)
                 raise AgentError(
                     f"Turn {self.take.turns} took over {agent.max_turn_seconds:g} seconds. Raise "
                     "max_turn_seconds= if it is only slow; with a cassette, the run resumes."
@@ -179,8 +179,7 @@ class _Line:
     def _tool(self, request: Json) -> Json:
         broker = self._session.broker
         if request["name"] == PYTHON.name:
-            with self._take.fence.lifted():
-                return self._exchange("tool", request, lambda: broker.call(**request))
+            return self._exchange("tool", request, lambda: broker.call(**request))
         result = broker.call(**request)
         if self.is_replay and (recorded := self._exchange("tool", request, dict)) != result:
             what = f"In turn {self._number}, {request['name']} gives another result"

@@ -75,11 +75,13 @@ class Worker:
 
     def _start(self) -> None:
         paths = [os.path.abspath(folder) for folder in sys.path]  # noqa: PTH100
+        # Code in a sandbox can read the environment that the sandbox itself was started with.
+        inherited = {"PATH": os.defpath} if self._terms.wrapper else os.environ
         self._process = subprocess.Popen(
             [*self._terms.wrapper, sys.executable, "-c", BOOT, *paths],
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
-            env={**os.environ, "PYTHONHASHSEED": "0"},  # so that all workers order sets alike
+            env={**inherited, "PYTHONHASHSEED": "0"},  # so that all workers order sets alike
             start_new_session=True,
         )
         self._replies = queue.SimpleQueue()

@@ -20,10 +20,10 @@ from backtester.result import Inputs, name_of, unused
 from backtester.settings import Settings
 from backtester.simulation import Simulation
 from backtester.strategies.prepare import Headers
-from backtester.times import TimeLike, to_timestamp
+from backtester.times import TimeLike, first_after, to_timestamp
 from verify.agents.recording import Recording
 from verify.agents.subject import AgentSubject
-from verify.case import Case, Claims, VerifyOptions, earlier_of, first_after
+from verify.case import Case, Claims, VerifyOptions, earlier_of
 from verify.causality.edits import END_OF_TIME
 from verify.certificates.documents import describe_strategy, plain, trial_key
 from verify.certificates.identity import sha256_of
@@ -124,7 +124,7 @@ def judge_agent(
 
 def _split(case: Case, cutoff: pd.Timestamp | None) -> tuple[Case, int | None]:
     """The case to judge, and the time of the last bar of the run before it, if there is one."""
-    if cutoff is None or first_after(cutoff, case.data) > case.data.index[-1]:
+    if cutoff is None or first_after(cutoff, case.data.zone) > case.data.index[-1]:
         return case, None
     later = case.trained_until(cutoff)
     is_worth_a_run = later.scored.start - case.scored.start >= FEWEST_BARS

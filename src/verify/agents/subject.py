@@ -32,6 +32,10 @@ class AgentSubject(StrategySubject):
     turns_before: int
     by_calls: bool
 
+    @property
+    def tables(self) -> tuple[str, ...]:
+        return ()  # other news would need other replies from the model
+
     def describe(self, sheet: Sheet) -> Description:
         return self.description
 

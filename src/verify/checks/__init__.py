@@ -8,6 +8,7 @@ from verify.checks import (
     economics,
     integrity,
     lookahead,
+    publication,
     selection,
     statistics,
 )
@@ -29,6 +30,7 @@ CHECKS = (
     *data_quality.CHECKS,
     *economics.CHECKS,
     *costs.CHECKS,
+    *publication.CHECKS,
     *selection.CHECKS,
     *statistics.CHECKS,
     *claims.CHECKS,

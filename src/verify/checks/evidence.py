@@ -41,6 +41,7 @@ class Evidence:
     process_per_call: bool = False
     delayed: tuple[Curve, ...] = ()  # with fills one and two bars late
     draws: tuple[Curve | None, ...] = ()  # with other seeds; None for one that crashed
+    late_tables: Mapping[str, Curve | None] = field(default_factory=dict)  # each one in turn
     foreign: tuple[Curve, Curve | None] | None = None  # another engine's curve, and its baseline
     agent: Recording | None = None
     replay_crash: Crash | None = None  # of an agent whose recorded run had none

@@ -1,19 +1,18 @@
 """What a check of features found, and how it shows itself."""
 
 import html
-import io
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from enum import StrEnum
 from typing import Any
 
 import pandas as pd
-from rich.console import Console, Group
+from rich.console import Group
 from rich.padding import Padding
 
 from backtester.display import printable
 from verify.certificates.documents import plain
-from verify.report.terminal import text
+from verify.report.terminal import rendered, text
 
 
 class Assessment(StrEnum):
@@ -133,13 +132,11 @@ class FeatureReport:
         )
 
     def __repr__(self) -> str:
-        buffer = io.StringIO()
-        Console(file=buffer, width=100, force_jupyter=False, color_system=None).print(self)
-        return "\n".join(line.rstrip() for line in buffer.getvalue().splitlines())
+        return rendered(self)
 
     def _repr_html_(self) -> str:
         return "".join(
-            f'<div style="margin:0.2em 0 0.2em {1.5 * depth}em;{_css(style)}">'
+            f'<div style="margin:0.2em 0 0.2em {1.5 * depth}em;{css(style)}">'
             f"{html.escape(printable(words))}</div>"
             for depth, words, style in self._lines()
         )
@@ -160,7 +157,7 @@ def _alike(
     return groups
 
 
-def _css(style: str) -> str:
+def css(style: str) -> str:
     rules = {
         "bold": "font-weight:bold",
         "red": "color:#d1242f",

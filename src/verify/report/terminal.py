@@ -74,8 +74,11 @@ def report_view(report: Report, verbose: bool = False) -> Group:
 
 
 def as_text(report: Report) -> str:
+    return rendered(report_view(report))
+
+
+def rendered(view: RenderableType) -> str:
+    """Without colour, for a repr."""
     buffer = io.StringIO()
-    Console(file=buffer, width=100, force_jupyter=False, color_system=None).print(
-        report_view(report)
-    )
+    Console(file=buffer, width=100, force_jupyter=False, color_system=None).print(view)
     return "\n".join(line.rstrip() for line in buffer.getvalue().splitlines())

@@ -74,7 +74,7 @@ class Output:
         for name, (a, b, gap) in self.gaps_to(other, until).items():
             if len(apart := np.flatnonzero(gap > (noise or {}).get(name, 0))):
                 at = apart[0]
-                values = _value(a[at]), _value(b[at])
+                values = value_of(a[at]), value_of(b[at])
                 size = float(gap.max())
                 found.append(Difference(int(self.times[at]), name, *values, len(apart), size))
         return sorted(found, key=lambda difference: difference.time)
@@ -98,7 +98,7 @@ def gaps(a: Any, b: Any) -> Any:
     return gap
 
 
-def _value(cell: Any) -> Value:
+def value_of(cell: Any) -> Value:
     return None if missing(cell) else cell.item()
 
 

@@ -3,14 +3,14 @@
 import contextlib
 import inspect
 from collections import Counter, defaultdict
-from collections.abc import Iterator, Mapping
-from dataclasses import dataclass, field
+from collections.abc import Collection, Iterator, Mapping
+from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Any
 
 import numpy as np
 
-from backtester import Agent, MarketData, Signal, Strategy, TargetEvent, UsageError
+from backtester import Agent, MarketData, Published, Signal, Strategy, TargetEvent, UsageError
 from backtester.data.sheet import Floats, Sheet
 from backtester.engine import as_strategy
 from backtester.events import ORDER_PRICES, CancelEvent, Instruction
@@ -21,6 +21,7 @@ from backtester.strategies.prepare import Headers, explaining_headers, sees_whol
 from backtester.strategies.signal import Rebalance
 from verify.certificates.documents import trial_key, with_defaults
 from verify.certificates.identity import digest
+from verify.sources.clocks import DEFAULT_DELAY, delayed
 from verify.subjects.crash import USER_FAULTS
 from verify.subjects.ledger import as_plain
 from verify.subjects.loading import Source
@@ -41,6 +42,12 @@ class StrategySubject:
     headers: Headers
     variant: int | None = None  # which of the source's VARIANTS
     overrides: Mapping[str, Any] = field(default_factory=dict)
+    late: str | None = None  # a table to publish later than it says
+
+    @property
+    def tables(self) -> Collection[str]:
+        """Those that it can be run again with, changed."""
+        return self.settings.tables.keys()
 
     def describe(self, sheet: Sheet) -> Description:
         with self._loaded() as (code, params):
@@ -64,10 +71,17 @@ class StrategySubject:
             if isinstance(strategy, Signal):
                 weights = strategy.weights(data)
                 return _weights(weights, data, self.settings.first_bar(data), strategy.rebalance)
-            run = Simulation(data, strategy, unused(self.settings))
+            run = Simulation(data, strategy, unused(self._settings()))
             for _ in range(run.first, int(data.timeline.searchsorted(until, "right"))):
                 run.step()
         return orders_of(run)
+
+    def _settings(self) -> Settings:
+        if self.late is None:
+            return self.settings
+        table = self.settings.tables[self.late]
+        late = Published(delayed(table.frame, table.at, DEFAULT_DELAY), table.at, key=table.key)
+        return replace(self.settings, tables={**self.settings.tables, self.late: late})
 
     @contextlib.contextmanager
     def _loaded(self) -> Iterator[tuple[Any, Mapping[str, Any]]]:

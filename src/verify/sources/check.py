@@ -1,0 +1,230 @@
+"""Which tables does each feature read, and does it wait for them?"""
+
+from collections.abc import Iterable, Iterator, Mapping
+from datetime import timedelta
+from functools import cache
+from typing import Any, Unpack
+
+import pandas as pd
+
+from backtester import UsageError
+from backtester.times import TimeLike, to_timestamp
+from verify.causality.options import ProbeOptions, Probing
+from verify.causality.wording import unvouched
+from verify.features.check import named
+from verify.features.table import FEWEST_ROWS, sheet_of
+from verify.sources.clocks import DEFAULT_DELAY, clock_of
+from verify.sources.edits import Edit
+from verify.sources.pairing import Movement, Pairing
+from verify.sources.report import Finding, SourceReport
+from verify.sources.subject import TablesSubject
+from verify.subjects.loading import source_of
+from verify.subjects.output import spell_value
+from verify.subjects.runner import Runner
+from verify.toml_files import require_known
+
+FAR = pd.Timedelta(weeks=52 * 100)  # after which no row is available at any cutoff
+
+
+def check_sources(
+    compute: object,
+    sources: Mapping[str, pd.DataFrame],
+    *,
+    timestamps: Mapping[str, str | None],
+    declared: Mapping[str, Iterable[str]],
+    cutoff: TimeLike | None = None,
+    delay: timedelta | str = DEFAULT_DELAY,
+    keys: str | Iterable[str] | None = None,
+    params: Mapping[str, Any] | None = None,
+    **options: Unpack[ProbeOptions],
+) -> SourceReport:
+    """Find features that read a table which they do not declare, or read it too early.
+
+    `compute(sources)` returns a column for each feature. `timestamps` names the column that says
+    when each table's rows became available: None for a static table. `declared` lists the tables
+    that each feature may read. No feature may depend on rows after `cutoff`. See docs/sources.md.
+    """
+    probing = Probing.checked(options)
+    subject = TablesSubject(
+        source_of(named(compute), dict(params or {})),
+        *_checked(sources, timestamps, declared),
+        None if keys is None else (keys,) if isinstance(keys, str) else tuple(keys),
+        None if cutoff is None else to_timestamp(cutoff, "cutoff"),
+        probing.seed,
+    )
+    lateness = _delay(delay)
+    unused = sheet_of(pd.DataFrame({"row": range(FEWEST_ROWS)}))
+    with Runner(subject, unused, probing) as runner:
+        loaded = runner.describe()
+        reply = runner.real() if loaded.description else loaded
+        if reply.output is None:
+            raise UsageError(f"{subject.source.name} stops on the real tables with {reply.crash}")
+        return _Inquiry(runner, subject, reply.output.record, lateness).report()
+
+
+class _Inquiry:
+    def __init__(
+        self, runner: Runner, subject: TablesSubject, real: Mapping[str, Any], delay: pd.Timedelta
+    ) -> None:
+        self._runner, self._subject, self._real, self._delay = runner, subject, real, delay
+        self._features = list(real["values"])
+        require_known(subject.declared, [*self._features, *real["set_aside"]], "declared")
+        unstated = [name for name in subject.tables if name not in subject.clocks]
+        self._notes = (
+            {f"Taken as static, with no clock: {', '.join(unstated)}.": None} if unstated else {}
+        )
+        self._unchecked: dict[str, str] = dict(real["set_aside"])
+        self._paired = cache(self._run)
+
+    def report(self) -> SourceReport:
+        subject, findings = self._subject, list[Finding]()
+        matrix = pd.DataFrame(index=self._features, columns=list(subject.tables), dtype=float)
+        repeats = [self._run(None)]
+        for table in subject.tables:
+            for feature in self._features:
+                movements = self._movements(feature, table)
+                matrix.loc[feature, table] = max(
+                    (m.share for m in movements.values()), default=None
+                )
+                findings += self._findings(feature, table, movements)
+        repeats += [self._run(None)]
+        steady = {
+            f
+            for f in self._features
+            if all(r and r.is_same and r.exact(f) == Movement(0) for r in repeats)
+        }
+        for feature in self._features:
+            if feature not in steady:
+                matrix.loc[feature] = None
+                self._unchecked[feature] = "it differs between two runs on the same tables"
+            elif feature not in subject.declared:
+                self._unchecked[feature] = "it is not in declared="
+        findings = [finding for finding in findings if finding.feature in steady]
+        if blocked := self._blocked():
+            self._unchecked = dict.fromkeys(self._features, blocked) | self._unchecked
+        findings.sort(key=lambda finding: self._features.index(finding.feature))
+        notes = tuple(self._notes)
+        return SourceReport(
+            subject.source.name, findings, matrix, subject.declared, self._unchecked, notes
+        )
+
+    def _run(self, edit: Edit | None) -> Pairing | None:
+        reply = self._runner.varied(edit=edit, row_names=tuple(self._real["row_names"]))
+        if reply.output is None and edit:
+            self._notes[f"Given {edit.table} {edit}, it stops with {reply.crash}"] = None
+        return Pairing(self._real, reply.output.record) if reply.output else None
+
+    def _movements(self, feature: str, table: str) -> dict[Edit, Movement]:
+        """For each edit that could be compared."""
+        edits = [Edit(table, "delay", self._delay)] * (table in self._subject.clocks)
+        edits += [Edit(table, "permute"), Edit(table, "rescale"), Edit(table, "thin")]
+        found = {}
+        for edit in edits:
+            pairing = self._paired(edit)
+            # Fewer rows in the result may fairly change what is counted along them.
+            is_fair = pairing and (pairing.is_same or edit.kind != "thin")
+            if pairing and is_fair and (movement := pairing.exact(feature)):
+                found[edit] = movement
+        return found
+
+    def _findings(
+        self, feature: str, table: str, movements: Mapping[Edit, Movement]
+    ) -> Iterator[Finding]:
+        subject = self._subject
+        moved = {edit: movement for edit, movement in movements.items() if movement.share}
+        if feature in subject.declared and table not in subject.declared[feature]:
+            if moved:
+                fix = f"Stop it reading {table}, or add that to its declared tables."
+                yield _finding(feature, "undeclared", *next(iter(moved.items())), fix)
+            elif not {"permute", "rescale"} <= {edit.kind for edit in movements}:
+                self._unchecked[feature] = f"not every change to {table} could be compared"
+        elif feature in subject.declared and table in subject.clocks:
+            yield from self._bypass(feature, table, bool(moved))
+        if subject.cutoff is not None and table in subject.clocks:
+            yield from self._future(feature, table)
+
+    def _bypass(self, feature: str, table: str, reads_it: bool) -> Iterator[Finding]:
+        """A short delay may carry no row across the cutoff, so longer ones follow."""
+        clock = self._subject.clocks[table]
+        times = clock_of(self._subject.tables[table], clock)
+        half = pd.Timedelta(weeks=(times.max() - times.min()).days // 14 + 1)
+        compared = []
+        for delay in (self._delay, half, FAR):
+            if pairing := self._paired(Edit(table, "delay", delay)):
+                movement = pairing.exact(feature)
+                if not pairing.is_same or movement is None or movement.share:
+                    return
+                compared.append(delay)
+        if len(compared) < 2:
+            self._unchecked[feature] = f"it could not be run with the clock of {table} delayed"
+            return
+        summary = f"It does not move however late {clock!r} says that the rows came."
+        fix = f"Filter or join {table} on {clock!r}, rather than on when things happened."
+        if not reads_it:
+            summary += " Nor does it move with their values."
+            fix = f"Read {table} from the function's argument, or take it out of declared=."
+        yield Finding(feature, table, "bypasses_clock", summary, fix)
+
+    def _future(self, feature: str, table: str) -> Iterator[Finding]:
+        compared = False
+        for kind in ("delete", "rewrite"):
+            edit = Edit(table, kind, cutoff=self._subject.cutoff)
+            if (pairing := self._paired(edit)) and (movement := pairing.until_cutoff(feature)):
+                compared = True
+                if movement.share:
+                    fix = (
+                        f"Keep only the rows of {table} that were available, before any other step."
+                    )
+                    yield _finding(feature, "reads_future", edit, movement, fix)
+                    return
+        if not compared:
+            self._unchecked[feature] = f"it could not be compared without the later rows of {table}"
+
+    def _blocked(self) -> str | None:
+        """Why the tables that it was given may not be all that it reads."""
+        runner, rows = self._runner, max(map(len, self._subject.tables.values()))
+        if access := next(iter(runner.accesses), None):
+            return f"the function reaches {access.target}, which no probe can change"
+        if held := unvouched(runner.description.held, runner.options, rows):
+            return f"the function holds {held[0]}, which no probe can change"
+        if stale := self._subject.source.stale:
+            return f"its runs share their state, since {stale}"
+        return None
+
+
+def _finding(feature: str, kind: Any, edit: Edit, movement: Movement, fix: str) -> Finding:
+    summary = (
+        f"Given {edit.table} {edit}, it moves in {movement.share:.1%} of its rows; at "
+        f"{movement.row}, from {spell_value(movement.before)} to {spell_value(movement.after)}."
+    )
+    return Finding(feature, edit.table, kind, summary, fix)
+
+
+def _checked(sources: Any, timestamps: Any, declared: Any) -> tuple[Any, Any, Any]:
+    for name, given in (("sources", sources), ("timestamps", timestamps), ("declared", declared)):
+        if not isinstance(given, Mapping):
+            raise UsageError(f"{name} must be a dict, not a {type(given).__name__}.")
+    if not sources or not all(isinstance(table, pd.DataFrame) for table in sources.values()):
+        raise UsageError('sources must be like {"orders": a DataFrame}.')
+    require_known(timestamps, list(sources), "timestamps")
+    clocks = {name: column for name, column in timestamps.items() if column is not None}
+    for name, column in clocks.items():
+        if clock_of(sources[name], column).isna().all():
+            raise UsageError(f"{name} has no time in {column!r}. Give None for a static table.")
+    lists = {f: [names] if isinstance(names, str) else names for f, names in declared.items()}
+    for feature, names in lists.items():
+        require_known(names, list(sources), f"declared[{feature!r}]")
+    return (
+        dict(sources),
+        clocks,
+        {str(feature): frozenset(names) for feature, names in lists.items()},
+    )
+
+
+def _delay(given: Any) -> pd.Timedelta:
+    try:
+        if isinstance(given, timedelta | str) and pd.Timedelta(0) < pd.Timedelta(given) < FAR:
+            return pd.Timedelta(given)
+    except ValueError:
+        pass
+    raise UsageError(f'delay is a positive length of time, such as "21D", not {given!r}.')
