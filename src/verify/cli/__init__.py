@@ -2,7 +2,7 @@
 
 import typer
 
-from verify.cli import certificates, check, demo, lint, replay, run, traps, verify
+from verify.cli import audit, broker, certificates, check, demo, lint, replay, run, traps, verify
 
 app = typer.Typer(
     help="A trading strategy must pass Probation before it touches real money.",
@@ -17,6 +17,8 @@ app.command()(verify.verify)
 app.command()(certificates.recheck)
 app.command()(certificates.keygen)
 app.command()(certificates.gate)
+app.command()(broker.broker)
+app.command()(audit.audit)
 app.command()(check.check)
 app.command()(check.check_bt)
 app.command()(replay.replay)
