@@ -131,6 +131,10 @@ def _position(row: Json) -> Json:
     }
 
 
+def repeated_id() -> ToolError:
+    return ToolError("duplicate_order", "client_order_id must be unique, and this one is used.")
+
+
 def no_position(symbol: str) -> ToolError:
     return ToolError("unknown_symbol", f"There is no position in {symbol}.")
 
@@ -200,7 +204,7 @@ def _ohlcv(bar: Json) -> Json:
 def _place(native: Native, arguments: Json) -> Json:
     placed = common.place(native, terms(arguments))
     if placed["repeated"]:
-        raise ToolError("duplicate_order", "client_order_id must be unique. It has been used.")
+        raise repeated_id()
     return _order(placed["order"])
 
 

@@ -1,5 +1,6 @@
 """What the brokers' profiles ask of our own tools in the same way."""
 
+import math
 from collections.abc import Iterable, Mapping
 from decimal import Decimal
 
@@ -7,9 +8,7 @@ from backtester.agents.profiles.spelling import amount, id_of, invalid, moment, 
 from backtester.agents.tool import Json, Native, ToolError
 from backtester.money import ROUND_DOWN, ZERO, exact
 
-MOST_BARS = 5000  # that get_bars gives
-ALL_ORDERS = 1_000_000
-WORKING = ("open", "partly_filled")
+MOST_ROWS = 5000  # that get_bars and get_orders give
 _PRICES = ("limit_price", "stop_price")
 
 
@@ -49,12 +48,17 @@ def order_terms(
 
 def all_orders(native: Native, **filters: object) -> list[Json]:
     """Newest first."""
-    return list(native("get_orders", count=ALL_ORDERS, **filters)["orders"])
+    try:
+        return list(native("get_orders", count=MOST_ROWS, **filters)["orders"])
+    except ToolError as error:
+        if error.code != "unknown_order":
+            raise
+        return []
 
 
 def order_by_uuid(native: Native, uuid: str) -> Json:
-    if orders := native("get_orders", order_id=id_of(uuid))["orders"]:
-        return dict(orders[0])
+    if orders := all_orders(native, order_id=id_of(uuid)):
+        return orders[0]
     raise ToolError("unknown_order", f"There is no order with the id {uuid!r}.")
 
 
@@ -107,13 +111,35 @@ def span(arguments: Json, **names: str) -> Json:
     return {ours: arguments[theirs] for ours, theirs in given.items()}
 
 
-def bars(native: Native, symbol: str, adjustment: str, **query: object) -> list[Json]:
+def bars(native: Native, symbol: str, adjustment: str, **query: str) -> list[Json]:
     """Every bar in a range. `adjustment` is none, split or all."""
-    adjusted = adjustment != "none"
-    found = native("get_bars", symbol=symbol, count=MOST_BARS, adjusted=adjusted, **query)["bars"]
-    if len(found) == MOST_BARS:
-        raise invalid(f"The range has {MOST_BARS:,} bars or more. Ask for a shorter one.")
-    return list(found)
+    if "T" not in native("get_clock")["now"]:  # daily bars: undo rfc3339, whatever their zone
+        query = {name: value.removesuffix("T00:00:00Z") for name, value in query.items()}
+
+    def read(adjusted: bool) -> list[Json]:
+        found = native("get_bars", symbol=symbol, count=MOST_ROWS, adjusted=adjusted, **query)
+        if len(found["bars"]) == MOST_ROWS:
+            raise invalid(f"The range has {MOST_ROWS:,} bars or more. Ask for a shorter one.")
+        return list(found["bars"])
+
+    if adjustment == "split":
+        return _for_splits_alone(read(False), read(True))
+    return read(adjustment == "all")
+
+
+def _for_splits_alone(raw: list[Json], adjusted: list[Json]) -> list[Json]:
+    """Only a split changes volumes, and only a dividend changes the value traded."""
+    if raw == adjusted:
+        return raw
+    first, restated = raw[0], adjusted[0]
+    if first["volume"] and all(
+        a["volume"] == b["volume"] for a, b in zip(raw, adjusted, strict=True)
+    ):
+        return raw
+    values = [bar["close"] * (bar["volume"] or 0) for bar in (first, restated)]
+    if first["volume"] and math.isclose(values[0], values[1], rel_tol=1e-5):
+        return adjusted
+    raise unsupported("Adjusting this range for splits but not dividends", "Adjust for all")
 
 
 def holds_error(result: Json) -> bool:

@@ -1,0 +1,5 @@
+"""LiveGuard around an agent's order tools. See docs/broker-profiles.md."""
+
+from backtester.agents.guarded.tools import GuardedTools
+
+__all__ = ["GuardedTools"]
