@@ -14,10 +14,13 @@ from verify.cli.console import working
 def protocol_output() -> Iterator[IO[str]]:
     """The real stdout. Meanwhile whatever else is printed goes to stderr."""
     wire = os.fdopen(os.dup(1), "w", encoding="utf-8", newline="\n")
+    # Unwinding from Ctrl-C would wait for the next line of stdin. A kill loses nothing.
+    interrupt = signal.signal(signal.SIGINT, signal.SIG_DFL)
     try:
         with working():
             yield wire
     finally:
+        signal.signal(signal.SIGINT, interrupt)
         with contextlib.suppress(OSError):  # the client has gone
             wire.close()
 
