@@ -116,7 +116,7 @@ def _reactions(surprise: Floats, filed: Positions, bars: int) -> Floats:
     jumps = np.zeros((bars + QUARTER, surprise.shape[1]))
     np.put_along_axis(jumps, filed, surprise, axis=0)
     recent = pd.DataFrame(jumps).shift(fill_value=0).rolling(QUARTER, min_periods=1).sum()
-    return (0.02 * jumps + 0.01 * recent.to_numpy() / QUARTER)[:bars]
+    return np.asarray(0.02 * jumps + 0.01 * recent.to_numpy() / QUARTER)[:bars]
 
 
 def _largest(caps: Floats, alive: Mask, count: int) -> Mask:

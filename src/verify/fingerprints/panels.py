@@ -23,6 +23,7 @@ class Panel:
 
     days: pd.DatetimeIndex
     symbols: "pd.Index[Any]"
+    open: Floats
     close: Floats
     level: Floats
     volume: Floats
@@ -34,7 +35,9 @@ class Panel:
         cell = row * len(symbols) + column
         if (counts := np.bincount(cell)).max() > 1:
             twice = prices.iloc[int((counts[cell] > 1).argmax())]
-            raise DataError(f"prices has two rows for {twice['symbol']} on {twice['date']}. Keep one.")
+            raise DataError(
+                f"prices has two rows for {twice['symbol']} on {twice['date']}. Keep one."
+            )
 
         def spread(name: str) -> Floats:
             panel = np.full((len(days), len(symbols)), np.nan)
@@ -44,7 +47,10 @@ class Panel:
 
         close = spread("close")
         level = spread("adj_close") if "adj_close" in prices else close
-        return cls(pd.DatetimeIndex(days), pd.Index(symbols), close, level, spread("volume"))
+        close = np.where(np.isnan(level), np.nan, close)
+        level = np.where(np.isnan(close), np.nan, level)
+        axes = pd.DatetimeIndex(days), pd.Index(symbols)
+        return cls(*axes, spread("open"), close, level, spread("volume"))
 
     @property
     def trades(self) -> Mask:

@@ -7,8 +7,11 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from backtester.data.files import ReadOptions
 from backtester.data.sheet import Floats, Positions
+from backtester.errors import UsageError
 from verify.fingerprints.panels import MONTH, YEAR, Accounts, Panel
+from verify.fingerprints.tables import typed
 
 FAMILIES = {
     "value": ("book_to_market", "earnings_yield", "cash_flow_yield", "sales_to_price"),
@@ -45,11 +48,15 @@ def standard_signals(tables: Mapping[str, pd.DataFrame]) -> pd.DataFrame:
 
     A filing counts from the first bar after its `filed` date. NaN where an input is missing.
     """
-    panel = Panel.of(tables["prices"])
+    if "prices" not in tables:
+        raise UsageError('tables must be a dict of DataFrames, with at least "prices".')
+    # Typed but not checked, since a probe may hand over shuffled values.
+    panel = Panel.of(typed("prices", tables["prices"], ReadOptions(), "prices"))
     rows = np.arange(len(panel.days))
     signals = price_signals(panel, rows)
     if "filings" in tables:
-        signals |= filing_signals(panel, Accounts(tables["filings"], panel, "filed"), rows)
+        filings = typed("filings", tables["filings"], ReadOptions(), "filings")
+        signals |= filing_signals(panel, Accounts(filings, panel, "filed"), rows)
     day, symbol = np.nonzero(panel.trades)
     index = pd.MultiIndex.from_arrays(
         [panel.days[day], panel.symbols[symbol]], names=["date", "symbol"]
@@ -64,7 +71,8 @@ def price_signals(panel: Panel, rows: Positions) -> dict[str, Floats]:
     returns = pd.DataFrame(panel.level) / level.shift() - 1
     # Added one by one, so that symbols that list later do not change the rounding.
     total = np.nancumsum(returns.to_numpy(), axis=1)[:, -1:]
-    market = 0 * returns + _over(total, returns.count(axis=1).to_numpy()[:, None])
+    average = _over(total, np.asarray(returns.count(axis=1), float)[:, None])
+    market = pd.DataFrame(np.where(returns.notna(), average, np.nan))
     dollars = pd.DataFrame(panel.close * panel.volume)
 
     def ago(bars: int) -> Floats:

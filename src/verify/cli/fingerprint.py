@@ -1,0 +1,156 @@
+"""`probation fingerprint`."""
+
+import io
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
+
+import pandas as pd
+from typer import Exit, Option
+
+from backtester import BpsCommission, FixedBpsSlippage, UsageError
+from backtester.data.files import ReadOptions
+from backtester.money import to_number
+from backtester.writing import write_atomically
+from verify.cli.console import CANNOT_JUDGE, FINDING, show, show_json, working
+from verify.cli.options import DateFormat, DayFirst, DecimalMark, Json, with_flags
+
+if TYPE_CHECKING:
+    from verify.fingerprints import Diagnosis, Study
+
+EXIT_CODES = {"strong": FINDING, "moderate": FINDING, "not assessed": CANNOT_JUDGE}
+PICTURES = ".png", ".svg", ".pdf"
+
+
+@dataclass(frozen=True)
+class Files:
+    prices: Annotated[
+        Path | None,
+        Option("--prices", "--data", help="Daily prices. By default, a synthetic market."),
+    ] = None
+    filings: Annotated[Path | None, Option(help="symbol, period_end, filed and figures.")] = None
+    members: Annotated[Path | None, Option(help="symbol, start, end: spells in the index.")] = None
+    delistings: Annotated[Path | None, Option(help="symbol, return: after the last close.")] = None
+    sectors: Annotated[Path | None, Option(help="symbol, sector: rank within sectors.")] = None
+
+
+@dataclass(frozen=True)
+class Synthetic:
+    firms: Annotated[int, Option(help="In the synthetic market.")] = 800
+    index_size: Annotated[int, Option(help="Members of its index.")] = 300
+    years: Annotated[int, Option(help="Its length, warm-up included.")] = 14
+
+
+@dataclass(frozen=True)
+class Method:
+    step: Annotated[int, Option(help="Bars between scored dates.")] = 21
+    warmup: Annotated[int, Option(help="Bars before the first scored date.")] = 504
+    portfolio: Annotated[bool, Option(help="Price each mistake through the engine.")] = True
+    fee_bps: Annotated[str, Option(help="The portfolio's commission.", metavar="NUMBER")] = "1"
+    slippage_bps: Annotated[str, Option(help="Its slippage.", metavar="NUMBER")] = "5"
+    borrow_bps: Annotated[str, Option(help="Its yearly fee on shorts.", metavar="NUMBER")] = "50"
+    seed: Annotated[int, Option(help="Seeds the synthetic market and the validation.")] = 0
+
+    def options(self) -> Any:
+        options = dict(vars(self))
+        fees = BpsCommission(to_number(options.pop("fee_bps"), "--fee-bps"))
+        slippage = FixedBpsSlippage(to_number(options.pop("slippage_bps"), "--slippage-bps"))
+        return {**options, "fees": fees, "slippage": slippage}
+
+
+@dataclass(frozen=True)
+class Outputs:
+    plot: Annotated[Path | None, Option(help="Draw the shifts: .png, .svg or .pdf.")] = None
+    save: Annotated[Path | None, Option(help="Save the fingerprints, as JSON.")] = None
+
+    def require_writable(self) -> None:
+        """Before the study, so that its time is not lost."""
+        if self.plot and self.plot.suffix.lower() not in PICTURES:
+            raise UsageError(f"--plot takes a file that ends in {', '.join(PICTURES)}.")
+        for path in filter(None, (self.plot, self.save)):
+            if path.expanduser().is_dir() or not path.expanduser().parent.is_dir():
+                raise UsageError(f"Cannot write {path}. Name a file in a folder that exists.")
+
+    def write(self, study: "Study") -> None:
+        if self.save:
+            study.fingerprints.save(self.save)
+        if self.plot:
+            picture = io.BytesIO()
+            study.plot().savefig(picture, format=self.plot.suffix[1:].lower())
+            write_atomically(self.plot, picture.getvalue())
+
+
+@with_flags
+def fingerprint(
+    files: Files,
+    synthetic: Synthetic,
+    method: Method,
+    outputs: Outputs,
+    universe: Annotated[str | None, Option(help="Which stocks, such as 'FTSE 100'.")] = None,
+    diagnose: Annotated[Path | None, Option(help="A table of results: signal, t.")] = None,
+    fingerprints: Annotated[Path | None, Option(help="Saved ones, for --diagnose.")] = None,
+    months: Annotated[int | None, Option(help="The length of that table's sample.")] = None,
+    dayfirst: DayFirst = None,
+    date_format: DateFormat = None,
+    decimal: DecimalMark = None,
+    as_json: Json = False,
+) -> None:
+    """Measure what misdated filings and survivorship do to 22 signals, or diagnose a table."""
+    answer: Study | Diagnosis
+    code = 0
+    with working(as_json):
+        keywords: Any = {"dayfirst": dayfirst, "date_format": date_format, "decimal": decimal}
+        spelling = ReadOptions(**keywords)
+        if diagnose or fingerprints or months is not None:
+            if not (diagnose and fingerprints and universe):
+                raise UsageError(
+                    "A diagnosis needs --diagnose TABLE, --fingerprints FILE (from --save) and "
+                    "--universe NAME, the stocks that the table was measured on."
+                )
+            if (files, synthetic, method, outputs) != (Files(), Synthetic(), Method(), Outputs()):
+                raise UsageError("--diagnose runs no study. Run that first, with --save.")
+            answer = _diagnosis(diagnose, fingerprints, universe, months, spelling)
+            code = EXIT_CODES.get(answer.strength, 0)
+        else:
+            outputs.require_writable()
+            if outputs.save and files.prices and not universe:
+                raise UsageError("--save needs --universe NAME, which a diagnosis must match.")
+            answer = _study(files, synthetic, method, universe, spelling)
+            outputs.write(answer)
+    show_json(answer.to_dict()) if as_json else show(answer)
+    raise Exit(code)
+
+
+def _study(
+    files: Files, synthetic: Synthetic, method: Method, universe: str | None, spelling: ReadOptions
+) -> "Study":
+    from verify.cli.fingerprint_tables import read_prices, read_study_table
+    from verify.fingerprints import run_study, synthetic_market
+
+    options = method.options()
+    notes: list[str] = []
+    tables: dict[str, pd.DataFrame] = {}
+    if files.prices:
+        if synthetic != Synthetic():
+            raise UsageError("--firms, --index-size and --years are not for your own --prices.")
+        for kind, path in vars(files).items():
+            if path and kind != "prices":
+                tables[kind] = read_study_table(kind, path, spelling)
+        tables["prices"], notes = read_prices(files.prices, spelling)
+    elif files != Files():
+        raise UsageError("Your own tables need --prices too.")
+    else:
+        size = {"firms": synthetic.firms, "members": synthetic.index_size, "years": synthetic.years}
+        tables = synthetic_market(**size, seed=method.seed)
+    study = run_study(tables, universe=universe, **options)
+    return replace(study, notes=(*notes, *study.notes))
+
+
+def _diagnosis(
+    table: Path, saved: Path, universe: str, months: int | None, spelling: ReadOptions
+) -> "Diagnosis":
+    from verify.cli.fingerprint_tables import read_study_table
+    from verify.fingerprints import diagnose
+
+    results = read_study_table("results", table, spelling)
+    return diagnose(results, saved, universe=universe, months=months)

@@ -1,0 +1,184 @@
+"""How strongly a table of results suggests survivorship."""
+
+import math
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from backtester.data.files.headers import plain as plain_name
+from backtester.data.market import FilePath
+from backtester.errors import UsageError
+from backtester.money import to_count
+from verify.certificates.documents import fields_of
+from verify.fingerprints.display import Part, Shown
+from verify.fingerprints.runs import CORRECT, DATING, RUNS, SURVIVORSHIP
+from verify.fingerprints.saved import SYNTHETIC, Fingerprints
+from verify.fingerprints.tables import checked
+from verify.fingerprints.validation import TRUTH_SD, centring
+
+FEWEST_CONTRASTS = 5
+# The highest p-value and the lowest likelihood ratio that each word allows.
+STRENGTHS = {"strong": (0.001, 100), "moderate": (0.01, 10), "weak": (0.05, 3)}
+MISFIT = 1e-4
+ON_DATING = (
+    "A dating mistake cannot be identified from a table alone: it looks like signals that work. "
+    "Rerun the pipeline on filing dates, or probe it with check_sources."
+)
+
+
+@dataclass(frozen=True, repr=False)
+class Diagnosis(Shown):
+    """`strength` is "strong", "moderate", "weak", "none" or "not assessed".
+
+    `score` is the share of the survivorship fingerprint in the table: 0 for the correct run and
+    1 for the mistaken one. `p_value` is the chance of so high a score without survivorship, and
+    `likelihood_ratio` how much likelier the score is with it. `power` is the chance that a table
+    with survivorship reaches a p-value of 0.05.
+    """
+
+    universe: str
+    strength: str
+    summary: str
+    score: float
+    p_value: float
+    likelihood_ratio: float
+    power: float
+    signals: tuple[str, ...]
+    notes: tuple[str, ...]
+    dating: str = ON_DATING
+
+    def to_dict(self) -> dict[str, Any]:
+        return fields_of(self)
+
+    def _parts(self) -> Iterator[Part]:
+        yield self.summary, f"bold {'red' if self.strength in STRENGTHS else ''}"
+        if self.strength != "not assessed":
+            chance = "under 0.001" if self.p_value < 0.001 else f"{self.p_value:.3f}"
+            ratio = self.likelihood_ratio
+            odds = (
+                "over 1,000" if ratio > 1e3 else "under 0.001" if ratio < 1e-3 else f"{ratio:.3g}"
+            )
+            yield (
+                f"On {len(self.signals)} signals it scores {self.score:.2f}, where the correct run "
+                f"on {self.universe} scores 0 and the run on survivors 1. The p-value is {chance}, "
+                f"and the likelihood ratio {odds}. The test would notice survivorship of the "
+                f"measured size {self.power:.0%} of the time. These figures assume that the "
+                f"table's true t-statistics lie within about {TRUTH_SD} of the measured ones.",
+                "",
+            )
+        yield from ((words, "") for words in (self.dating, *self.notes))
+
+
+def diagnose(
+    table: "pd.DataFrame | pd.Series[float] | Mapping[str, float]",
+    fingerprints: Fingerprints | FilePath,
+    *,
+    universe: str,
+    months: int | None = None,
+) -> Diagnosis:
+    """`table` has t-statistics by signal, measured on `universe` over `months`.
+
+    By default its sample is taken to be as long as that of the fingerprints.
+    """
+    from scipy import stats  # type: ignore[import-untyped]
+
+    if not isinstance(fingerprints, Fingerprints):
+        fingerprints = Fingerprints.load(fingerprints)
+    _require_match(universe, fingerprints.universe)
+    reported, notes = _reported(table, fingerprints)
+    names = reported.index
+    # Orthonormal contrasts within families: subtracting the means, without the redundancy.
+    sizes, axes = np.linalg.eigh(centring(names))
+    contrasts = axes[:, sizes > 0.5].T
+    if len(contrasts) < FEWEST_CONTRASTS:
+        raise UsageError(
+            f"The table shares {len(names)} signals with the fingerprints, which is too few: it "
+            f"needs {FEWEST_CONTRASTS} more than their families. "
+            f"The names are {', '.join(fingerprints.t.index)}."
+        )
+    length = fingerprints.months if months is None else to_count(months, "months", least=1)
+    scale = math.sqrt(length / fingerprints.months)
+    seen = contrasts @ reported.to_numpy()
+    means = {run: scale * contrasts @ fingerprints.t.loc[names, run].to_numpy() for run in RUNS}
+    # The table and the measurement each have sampling noise of their own.
+    noise = {
+        run: (1 + scale**2) * contrasts @ matrix.loc[names, names].to_numpy() @ contrasts.T
+        + TRUTH_SD**2 * np.eye(len(contrasts))
+        for run, matrix in fingerprints.covariance.items()
+    }
+    shift, misdating = (means[run] - means[CORRECT] for run in (SURVIVORSHIP, DATING))
+    if shift @ shift < 1e-12:
+        raise UsageError(
+            "Survivorship moved none of these signals where the fingerprints were measured. "
+            "Measure them with past members and delisted firms."
+        )
+    axis = shift / (shift @ shift)
+    score = float(axis @ (seen - means[CORRECT]))
+    # The table may be misdated too. Whichever case makes survivorship look least likely is taken.
+    spread = {run: math.sqrt(axis @ matrix @ axis) for run, matrix in noise.items()}
+    offsets = {CORRECT: 0.0, DATING: float(axis @ misdating)}
+    innocent = [stats.norm(offset, spread[run]) for run, offset in offsets.items()]
+    guilty = [stats.norm(1 + offset, spread[SURVIVORSHIP]) for offset in offsets.values()]
+    p_value = float(max(case.sf(score) for case in innocent))
+    log_ratio = guilty[0].logpdf(score) - max(case.logpdf(score) for case in innocent)
+    ratio = math.exp(min(log_ratio, 700))
+    power = float(guilty[0].sf(max(case.isf(0.05) for case in innocent)))
+
+    cases = [(seen - means[run], noise[run]) for run in RUNS]
+    cases.append((seen - means[SURVIVORSHIP] - misdating, noise[SURVIVORSHIP]))
+    distance = min(gap @ np.linalg.solve(matrix, gap) for gap, matrix in cases)
+    strength = next((s for s, (p, r) in STRENGTHS.items() if p_value < p and ratio > r), "none")
+    summary = f"The table gives {strength.replace('none', 'no')} evidence of survivorship."
+    if failed := [gate for gate in fingerprints.failed_gates if gate != "separability"]:
+        strength = "not assessed"
+        summary = (
+            f"Not assessed: the survivorship fingerprint failed on {' and '.join(failed)}. "
+            "Measure it on a longer history."
+        )
+    elif stats.chi2.sf(distance, len(contrasts)) < MISFIT:
+        strength = "not assessed"
+        summary = (
+            "Not assessed: the table resembles none of the measured runs. Check that its signs, "
+            "definitions and universe match, and that its t-statistics count months, not days."
+        )
+    elif strength == "none" and power < 0.8:
+        notes.append("With so little power, this does not clear the table.")
+    kind = "sector-neutral" if fingerprints.sector_neutral else "not sector-neutral"
+    notes.append(f"The table is taken to cover {length:.0f} months, with signals that are {kind}.")
+    figures = score, p_value, ratio, power
+    return Diagnosis(universe, strength, summary, *figures, tuple(names), tuple(notes))
+
+
+def _require_match(universe: str, measured: str | None) -> None:
+    if not measured:
+        raise UsageError("These fingerprints name no universe. Measure them with universe=.")
+    if plain_name(universe) == plain_name(measured):
+        return
+    if measured == SYNTHETIC:
+        raise UsageError(
+            f"Synthetic fingerprints cannot diagnose a real table, here one on {universe!r}: "
+            "even their signs can differ from a real market's. Measure them on your own tables."
+        )
+    raise UsageError(
+        f"The table is on {universe!r}, but the fingerprints were measured on {measured!r}. "
+        "Measure them on the table's universe."
+    )
+
+
+def _reported(table: Any, fingerprints: Fingerprints) -> tuple["pd.Series[float]", list[str]]:
+    if isinstance(table, Mapping | pd.Series):
+        table = pd.DataFrame(list(table.items()), columns=["signal", "t"])
+    rows = checked("results", table, name="The table")
+    known = {plain_name(name): name for name in fingerprints.t.index}
+    names = rows["signal"].map(lambda name: known.get(plain_name(name)))
+    usable = names.notna() & rows["t"].notna()
+    reported = pd.Series(rows["t"][usable].to_numpy(), pd.Index(names[usable]))
+    if reported.index.has_duplicates:
+        twice = reported.index[reported.index.duplicated()][0]
+        raise UsageError(f"The table lists {twice} twice. Keep one row.")
+    ignored = ", ".join(rows["signal"][~usable])
+    notes = [f"Ignored, for want of a fingerprint or a value: {ignored}."] if ignored else []
+    return reported[[name for name in known.values() if name in reported.index]], notes
