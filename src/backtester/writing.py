@@ -18,6 +18,8 @@ def write_atomically(
 ) -> None:
     target = Path(path).expanduser()
     with _draft_of(target) as draft:
+        if target.exists() and not target.is_file():  # a rename would do away with a device
+            raise UsageError(f"Cannot write {target}: it is a folder or a device. Name a file.")
         _write(draft, content, mode)
         if overwrite:
             draft.replace(target)

@@ -11,6 +11,7 @@ from backtester.data.synthetic import random_walk
 from helpers import COSTS
 from verify import verify_strategy
 from verify.certificates.identity import digest
+from verify.subjects.loading import source_of
 
 PRICES = random_walk(80, seed=5)
 CODE = """\
@@ -142,6 +143,10 @@ def test_a_saved_certificate_is_strict_json(certify, tmp_path):
         "import enum\nclass M(enum.Enum):\n A = 1\n def w(self): return 0.5\nw = lambda: M.A.w()",
         "import functools\nclass D:\n def __init__(s, f): functools.update_wrapper(s, f)\n"
         " def __call__(s): return 0.5\nw = D(len)",
+        "import re\nP = re.compile('0.5')\nw = lambda: float(P.pattern)",
+        "import pathlib\nP = pathlib.Path('0.5/m.txt')\nw = lambda: float(P.parts[0])",
+        "V = {'a': 0.5}.values()\nw = lambda: sum(V)",
+        "import functools, json\n@functools.wraps(json.loads)\ndef w(): return 0.5",
         "def half(): return 0.5\nw = lambda: globals()['ha' + 'lf']()",
         "import pandas\nK = 0.5\nw = lambda: pandas.DataFrame({'a': [1]}).eval('a * @K')[0]",
     ],
@@ -149,3 +154,72 @@ def test_a_saved_certificate_is_strict_json(certify, tmp_path):
 def test_the_id_covers_code_that_is_reached_indirectly(certify, code):
     code += "\ndef signal(df): return [w()] * len(df)"
     assert certify(code).id == certify(code).id != certify(code.replace("0.5", "0.6")).id
+
+
+@pytest.mark.parametrize(
+    "line",
+    [
+        "from outer import W",
+        "from .inner import W",
+        "import importlib; W = importlib.import_module('outer').W",
+    ],
+)
+def test_the_id_covers_what_is_imported_late_and_all_that_that_imports(tmp_path, line):
+    (tmp_path / "desk").mkdir()
+    (tmp_path / "desk/__init__.py").touch()
+    (tmp_path / "desk/rule.py").write_text(f"def signal(df):\n    {line}\n    return W")
+    (tmp_path / "outer.py").write_text("from desk.inner import W")
+
+    def hashed(inner):
+        (tmp_path / "desk/inner.py").write_text(inner)
+        with source_of(tmp_path / "desk/rule.py", {}).fresh() as (code, _):
+            return digest(code)
+
+    assert hashed("W = 0.5") == hashed("W = 0.5  # half") != hashed("W = 0.6")
+
+
+@pytest.mark.parametrize(
+    "code",
+    [
+        "import logging\nlog = logging.getLogger(__name__)\nX = [log, 0.5]",
+        "import dataclasses\n@dataclasses.dataclass(slots=True)\nclass C:\n z: float = 0.5\n"
+        " a: int = 1\nX = C()",
+        "import pydantic\nclass C(pydantic.BaseModel):\n w: float = 0.5\nX = C()",
+    ],
+    ids=["logger", "slots", "pydantic"],
+)
+def test_a_cell_matches_the_same_code_in_a_file(tmp_path, code):
+    if "pydantic" in code:
+        pytest.importorskip("pydantic")
+    code += "\ndef signal(df): return X"
+    file, cell = tmp_path / "moved.py", {"__name__": "cell"}
+    exec(compile(code, "<cell>", "exec"), cell)
+
+    def hashed(given, text):
+        file.write_text(text)
+        with source_of(given, {}).fresh() as (function, _):
+            return digest(function, compiled=True)
+
+    assert hashed(cell["signal"], "") == hashed(file, code)
+    assert hashed(file, code) != hashed(file, code.replace("0.5", "0.6"))
+
+
+def test_a_table_has_one_id_from_csv_and_from_parquet(certify, tmp_path):
+    days = pd.to_datetime(["2015-01-06", "2015-01-20"])
+    table = pd.DataFrame({"at": days, "n": [1, 2], "text": ["a", None]}).astype({"n": "int32"})
+    table.to_csv(tmp_path / "news.csv", index=False)
+    frames = table, pd.read_csv(tmp_path / "news.csv"), table.assign(at=days.shift(1, "D"))
+    typed, text, later = (certify(tables={"news": (frame, "at")}).id for frame in frames)
+    assert typed == text != later
+
+
+def test_an_unset_key_is_not_taken_for_no_signature(certify, tmp_path):
+    with pytest.raises(UsageError, match="private key"):
+        certify().save(tmp_path / "cert.json", sign="")
+
+
+@pytest.mark.skipif(not hasattr(os, "mkfifo"), reason="needs named pipes")
+def test_a_device_is_not_replaced_by_a_file(certify, tmp_path):
+    os.mkfifo(tmp_path / "pipe")
+    with pytest.raises(UsageError, match="a folder or a device"):
+        certify().save(tmp_path / "pipe")

@@ -58,7 +58,7 @@ class Certificate:
         return Certificate(signing.signed(self._document, private_key))
 
     def save(self, path: FilePath, *, sign: signing.Key | None = None) -> None:
-        write_atomically(path, to_json((self.signed(sign) if sign else self)._document))
+        write_atomically(path, to_json((self if sign is None else self.signed(sign))._document))
 
     def __repr__(self) -> str:
         return f"<Certificate {self.id[:16]}: {self.verdict}>"

@@ -1,16 +1,17 @@
 """Hashes of code, state and bars that are the same in every process and folder."""
 
+import copyreg
 import hashlib
 import json
+import logging
 import sys
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, MappingView
 from datetime import date, timedelta
 from decimal import Decimal
 from enum import Enum, EnumType
 from functools import cache, cached_property
-from importlib.machinery import PathFinder
 from pathlib import Path, PurePath
-from types import FunctionType, ModuleType
+from types import FunctionType, MemberDescriptorType, ModuleType
 from typing import Any
 
 import numpy as np
@@ -18,9 +19,10 @@ import pandas as pd
 
 from backtester import MarketData
 from backtester.data.sheet import FIELDS
-from backtester.isolation.origin import is_user_defined, is_user_file, is_user_module
-from backtester.isolation.reach import operands, reached_globals
+from backtester.isolation.origin import is_user_defined, is_user_module
+from backtester.isolation.reach import reached_globals
 from backtester.money import EXACT
+from verify.certificates.late_imports import imported_by, sources_of
 from verify.certificates.source_text import canonical_code, instructions
 
 # Python keeps these in a class or module by itself, and some name the file or a line.
@@ -30,6 +32,9 @@ BOOKKEEPING = {
     *("_abc_impl", "__dataclass_fields__", "__dataclass_params__", "__annotations__"),
     *("__annotate_func__", "__annotations_cache__", "__file__", "__path__", "__cached__"),
     *("__package__", "__spec__", "__loader__", "__builtins__", "__warningregistry__"),
+    # pydantic derives these from the fields and methods, and puts memory addresses in them.
+    *("__pydantic_core_schema__", "__pydantic_validator__", "__pydantic_serializer__"),
+    *("__pydantic_parent_namespace__", "__pydantic_decorators__", "__pydantic_setattr_handlers__"),
 }
 
 
@@ -70,11 +75,23 @@ def data_digest(data: MarketData) -> str:
     sheet = data.sheet
     rows = np.concatenate([track.rows for track in sheet.tracks.values()])
     extras = [
-        [str(sheet.frame.columns[at]), digest(sheet.frame.iloc[rows, at].to_numpy())]
+        [str(sheet.frame.columns[at]), column_digest(sheet.frame.iloc[rows, at])]
         for at in sheet.extras
     ]
     names = data.symbols if len(bars) > 1 else None
     return sha256_of([names, str(data.zone), sheet.provenance.stamps, bars, extras])
+
+
+def column_digest(column: "pd.Series[Any]") -> str:
+    """By its values: CSV keeps neither an integer's width nor a nullable type."""
+    if pd.api.types.is_numeric_dtype(column) and column.hasnans:
+        return digest(column.to_numpy(float, na_value=np.nan))
+    values = column.to_numpy()
+    if values.dtype.kind in "iu" and np.can_cast(values.dtype, np.int64):
+        return digest(values.astype(np.int64))
+    return digest(
+        np.where(column.isna(), np.array(None), values) if values.dtype.hasobject else values
+    )
 
 
 def _array(values: Any) -> list[Any]:
@@ -89,7 +106,7 @@ class _Walk:
     def __init__(self, compiled: bool = False) -> None:
         self._spell = instructions if compiled else canonical_code
         self.functions: list[FunctionType] = []
-        self._module_text = cache(_user_module_text)
+        self._sources = cache(sources_of)
         self._path: list[int] = []
         self._code: dict[int, tuple[object, Any]] = {}
 
@@ -124,6 +141,12 @@ class _Walk:
                 own = {n: m for n, m in vars(thing).items() if n[0] != "_" or n[:2] == "__"}
                 values = {name: member.value for name, member in thing.__members__.items()}  # type: ignore[var-annotated]
                 return ["enum", thing.__name__, self._members({**own, **values, "__new__": None})]
+            case logging.Logger():
+                return ["logger"]  # named after its module, which is another one in a notebook
+            case MappingView():
+                return ["view", self.describe(list(thing))]  # type: ignore[call-overload]
+            case PurePath() if not thing.is_absolute():
+                return ["path", thing.as_posix()]
             case PurePath():
                 return ["path", thing.name if thing.suffix else ""]  # folders differ by machine
             case MarketData():
@@ -140,11 +163,13 @@ class _Walk:
                 return ["module", self._members(vars(thing))]
             case ModuleType():
                 return ["module", thing.__name__]
-            case FunctionType() if is_user_defined(thing):
+            case FunctionType() if is_user_defined(thing) or _has_user_globals(thing):
                 return self._function(thing)
             case type() if is_user_defined(thing):
                 bases = self.describe(thing.__bases__)
-                return ["class", thing.__name__, bases, self._members(vars(thing))]
+                # A copy of the class has its __slots__, but not their descriptors.
+                own = {n: m for n, m in vars(thing).items() if type(m) is not MemberDescriptorType}
+                return ["class", thing.__name__, bases, self._members(own)]
             case FunctionType() | type():
                 cells = thing.__closure__ if isinstance(thing, FunctionType) else None
                 made_for = self._cells(cells) if "<locals>" in thing.__qualname__ else []
@@ -170,14 +195,13 @@ class _Walk:
 
     def _function(self, function: FunctionType) -> Any:
         self.functions.append(function)
-        imported = operands(function.__code__, "IMPORT_NAME")
         return [
             self._spell(function.__code__),
             self.describe([function.__defaults__, function.__kwdefaults__]),
             self._cells(function.__closure__),
             self._members(reached_globals(function)),
             self._members(vars(function)),
-            [self._module_text(name) for name in sorted(imported)],
+            sorted(self._sources(frozenset(imported_by(function))).items()),
         ]
 
     def _cells(self, cells: Any) -> list[Any]:
@@ -186,13 +210,25 @@ class _Walk:
     def _instance(self, thing: Any) -> Any:
         """What pickling would keep of it; just its type, for a lock or the like."""
         try:
-            parts = thing.__reduce_ex__(4)
+            reducer = copyreg.dispatch_table.get(type(thing))
+            parts: Any = reducer(thing) if reducer else thing.__reduce_ex__(4)
         except Exception:
             state = dict(thing) if isinstance(thing, Mapping) else getattr(thing, "__dict__", None)
             return ["opaque", self.describe(type(thing)), self.describe(state)]
         if isinstance(parts, str):
             return ["named", parts]
-        return self.describe([list(p) if isinstance(p, Iterator) else p for p in parts])
+        parts = [list(part) if isinstance(part, Iterator) else part for part in parts]
+        if hasattr(thing, "__slots__") and not hasattr(thing, "__setstate__") and parts[2:]:
+            # A copy keeps in its __dict__ what the original keeps in slots.
+            stores = parts[2] if isinstance(parts[2], tuple) else [parts[2]]
+            parts[2] = dict(sorted(item for store in stores for item in (store or {}).items()))
+        return self.describe(parts)
+
+
+def _has_user_globals(function: FunctionType) -> bool:
+    """functools.wraps gives the user's wrapper the `__module__` of the library's function."""
+    home = sys.modules.get(function.__globals__.get("__name__", ""))
+    return home is not None and is_user_module(home)
 
 
 def _contents(cell: Any) -> Iterator[Any]:
@@ -200,17 +236,3 @@ def _contents(cell: Any) -> Iterator[Any]:
         yield cell.cell_contents
     except ValueError:
         return
-
-
-def _user_module_text(name: str) -> str | None:
-    """For a module that is imported inside a function, and so may not have been loaded yet."""
-    top = name.partition(".")[0]
-    if not top or top in sys.stdlib_module_names:
-        return None
-    spec = PathFinder.find_spec(top)
-    folders = list(spec.submodule_search_locations or ()) if spec else []
-    if spec is None or not is_user_file(folders[0] if folders else str(spec.origin)):
-        return None
-    files = sorted(file for folder in folders for file in Path(folder).rglob("*.py"))
-    texts = [file.read_text("utf-8", "replace") for file in files or [Path(str(spec.origin))]]
-    return sha256_of(texts)

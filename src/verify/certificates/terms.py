@@ -9,6 +9,7 @@ from backtester import (
     FixedBpsSlippage,
     FlatCommission,
     PerShareCommission,
+    Published,
     RiskLimits,
     Shorting,
     SquareRootSlippage,
@@ -16,7 +17,7 @@ from backtester import (
 from backtester.execution import AShares
 from backtester.settings import Settings
 from verify.certificates.documents import fields_of, native, plain
-from verify.certificates.identity import digest, sha256_of
+from verify.certificates.identity import column_digest, digest, sha256_of
 
 COST_MODELS = (BpsCommission, FlatCommission, PerShareCommission)
 OUR_MODELS = (*COST_MODELS, FixedBpsSlippage, SquareRootSlippage, RiskLimits, Shorting, AShares)
@@ -26,13 +27,23 @@ NOT_A_LITERAL = (ValueError, SyntaxError, TypeError, RecursionError, MemoryError
 
 def recorded_settings(settings: Settings) -> dict[str, Any]:
     """Those that are not set are left out, so that a later option changes no earlier id."""
-    tables = {
-        name: digest([table.frame, table.at, table.key]) for name, table in settings.tables.items()
-    }
+    tables = {name: _table_digest(table) for name, table in settings.tables.items()}
     actions = sha256_of(plain(settings.actions.all)) if settings.actions.all else None
     fields = fields_of(settings, skip=("actions", "tables"))
     fields |= {"actions": actions, "tables": tables or None}
     return {name: value for name, value in fields.items() if value is not None}
+
+
+def _table_digest(table: Published) -> str:
+    """Its times count as they were read, since CSV gives them as text."""
+    columns = [
+        [str(name), column_digest(column)]
+        for name, column in table.frame.items()
+        if name != table.at
+    ]
+    timed = table.wall_times != table.wall_times.normalize()  # a bare date has no zone
+    instants = table.instants[timed] if table.instants is not None and timed.any() else None
+    return digest([columns, table.wall_times, instants, table.at, table.key])
 
 
 def rebuilt(recorded: Any) -> Any:

@@ -35,7 +35,7 @@ def save(report: "Report", folder: FilePath, sign: Key | None = None) -> None:
     assert report.case is not None
     _require_ours(Path(folder).expanduser())
     data, settings = report.case.data, report.case.settings
-    certificate = report.certificate.signed(sign) if sign else report.certificate
+    certificate = report.certificate if sign is None else report.certificate.signed(sign)
     tables = {_table_file(at): table.frame for at, table in enumerate(settings.tables.values())}
     frames = {**_frames(data), **tables}
     files: dict[str, Any] = {name: _parquet(name, frame) for name, frame in frames.items()}
