@@ -14,6 +14,7 @@ from backtester.data import MarketData
 from backtester.errors import UsageError
 from backtester.isolation.snapshot import Snapshot
 from backtester.metrics import Metrics, measure
+from backtester.risk.guard import spell_breaches
 from backtester.settings import Settings
 from backtester.simulation import Operator, Simulation
 from backtester.strategies import BuyAndHold, Signal
@@ -152,9 +153,7 @@ class Result(Performance):
             if entry.kind == "delisting"
         ]
         if self.breaches:
-            notes.append(
-                f"Risk limits were breached {len(self.breaches):,} times. {self.breaches[0]}"
-            )
+            notes.append(f"Risk limits were breached {spell_breaches(self.breaches)}")
         if self.ruined:
             when = spell_time(self.portfolio.equity_curve[-1].timestamp)
             notes.append(f"Ruin: equity was gone on {when}, and the run ended there.")

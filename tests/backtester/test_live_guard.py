@@ -477,3 +477,21 @@ def test_engine_and_guard_decide_alike(tmp_path, monkeypatch):
         seen.update(b.rule for b in result.breaches if "tripped" in b.reason)
     assert min(seen["sent"], seen.total() - seen["sent"]) > 150
     assert seen.keys() == {"sent", *RiskLimits.__annotations__} - {"liquidate"}
+
+
+def test_a_position_on_the_sell_side_is_short_so_selling_more_is_no_exit(broker):
+    broker.fields["positions"] = [{"symbol": "AAA", "qty": 50, "side": "SELL"}]
+    guard = broker.guard({"shorting": Shorting(0, 1)}, max_position_weight=0.5)
+    assert decision(guard, sell(10)) == "max_position_weight"
+
+
+def test_a_stop_that_becomes_a_market_order_frees_no_room(broker):
+    stop = {"symbol": "AAA", "side": "sell", "qty": 50, "type": "market", "stop_price": 90}
+    broker.fields |= {"positions": {"AAA": 50}, "open_orders": [stop]}
+    assert decision(broker.guard(max_position_weight=0.5), buy(10)) == "max_position_weight"
+
+
+def test_a_denial_rounds_its_amounts_away_from_the_limit(broker):
+    broker.fields["prices"] = {"AAA": "100.000000000001"}
+    with pytest.raises(RiskLimitError, match=r"come to 5,000\.01 in AAA, but at most 5,000 is"):
+        broker.guard(max_position_weight=0.5).place(buy(50)(day(1)))

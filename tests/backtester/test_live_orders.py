@@ -186,3 +186,9 @@ def test_tables_and_actions_reach_the_strategy():
     options = {"tables": {"news": (news, "published")}, "actions": [Split(day(2), "AAA", 2, 1)]}
     bars = market(AAA=[200, 200, 100, 100])
     assert spelled(Reader, bars, account(), **options) == ["buy 5 AAA, limit 100.0"]
+
+
+def test_bars_without_a_symbol_are_not_taken_for_a_holding_of_their_own():
+    bars = pd.DataFrame(100.0, [day(1), day(2)], ["open", "high", "low", "close", "volume"])
+    with pytest.raises(UsageError, match="symbol='AAA'"):
+        next_orders(lambda df: df["close"] * 0 + 0.5, bars, account(AAA=50))

@@ -30,9 +30,9 @@ class Desk:
         self._orders.add(order)
         try:
             if isinstance(event, TargetEvent):
-                self._validate_target(event)
+                self.validate_target(event)
             else:
-                self._validate_order(event)
+                self.validate_order(event)
             if self._books.guard.active:
                 self._admit(order)
             if self._tape.rules and isinstance(event, OrderEvent):
@@ -45,11 +45,11 @@ class Desk:
 
     def preview(self, event: OrderEvent) -> None:
         """Raise what `submit` would refuse this order with, and record nothing."""
-        self._validate_order(event)
+        self.validate_order(event)
         guard, close = self._books.guard, self._tape.close
         if guard.active:
             pending = [intent for _, intents in self._intents(close) for intent in intents]
-            own = [_share_intent(ShareOrder(event), close(event.symbol))]
+            own = [share_intent(ShareOrder(event), close(event.symbol))]
             require_within(guard.limits, guard.state, self._books.holdings(close, pending), own, 1)
         if self._tape.rules:
             self._tape.rules.require_lots(event, self._tape.position(event.symbol))
@@ -103,7 +103,7 @@ class Desk:
             o for o in others if isinstance(o, TargetOrder) and o is not newest and not o.forced
         ]
 
-    def _validate_order(self, event: OrderEvent) -> None:
+    def validate_order(self, event: OrderEvent) -> None:
         self._tape.clock.require_listed(event.symbol)
         if event.symbol in self._tape.delisted:
             raise OrderError(f"Cannot {event}: it was delisted. Trade what is in event.symbols.")
@@ -115,7 +115,7 @@ class Desk:
             )
 
     @exact
-    def _validate_target(self, event: TargetEvent) -> None:
+    def validate_target(self, event: TargetEvent) -> None:
         weights = {symbol: weight for symbol, weight in event.weights.items() if weight}
         settings, portfolio = self._books.settings, self._books.portfolio
         for symbol, weight in weights.items():
@@ -153,7 +153,7 @@ class Desk:
         certain: list[Intent] = []
         for order in self._orders.open.values():
             if isinstance(order, ShareOrder) and order.parent is None:
-                intents = [_share_intent(order, price(order.symbol))]
+                intents = [share_intent(order, price(order.symbol))]
             elif (
                 isinstance(order, TargetOrder) and not order.forced and order not in (without or ())
             ):
@@ -178,7 +178,7 @@ class Desk:
         return [Intent(symbol, side.signed(size), price(symbol)) for symbol, side, size in legs]
 
 
-def _share_intent(order: ShareOrder, market: Decimal) -> Intent:
+def share_intent(order: ShareOrder, market: Decimal) -> Intent:
     """Priced where it would trade if the market moved only as far as it had to."""
     better, worse = (min, max) if order.side is Side.BUY else (max, min)
     price = worse(market, order.stop) if order.stop and not order.triggered else market

@@ -10,7 +10,7 @@ import pandas as pd
 
 from backtester.errors import UsageError, UsageTypeError
 from backtester.events import OrderEvent, Side
-from backtester.execution.desk import _share_intent
+from backtester.execution.desk import share_intent
 from backtester.execution.orders import ShareOrder
 from backtester.money import EXACT, ZERO, Number, exact, not_negative, positive, to_number
 from backtester.risk.rules import Intent
@@ -125,7 +125,7 @@ class Reading:
 
 
 def intent_of(order: OrderEvent, market: Decimal) -> Intent:
-    return _share_intent(ShareOrder(order), market)
+    return share_intent(ShareOrder(order), market)
 
 
 def undated_order(
@@ -174,7 +174,8 @@ def _positions(positions: object) -> dict[str, Decimal]:
     for row in _rows(positions, "positions"):
         symbol, size = _required(row, "A position", "symbol", "quantity")
         size = to_number(size, f"The position in {symbol}")
-        held[str(symbol)] += -abs(size) if _word(_field(row, "side")) == "short" else size
+        is_short = _word(_field(row, "side")) in ("short", "sell")
+        held[str(symbol)] += -abs(size) if is_short else size
     return {symbol: size for symbol, size in held.items() if size}
 
 
@@ -187,7 +188,7 @@ def _working(row: object) -> Working | None:
     limit, stop = (_level(row, name, of) for name in ("limit", "stop"))
     kind = _word(_field(row, "type") or "market")
     if kind in ("market", "mkt") and _field(row, "type") is not None:
-        limit = stop = None  # some brokers put an estimate in `price`
+        limit = None  # some brokers put an estimate in `price`
     elif kind != "market" and not (limit or stop):
         raise UsageError(f"An open {kind} order in {symbol} lacks its limit or stop. Give one.")
     if filled >= quantity:

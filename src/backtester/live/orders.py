@@ -6,6 +6,7 @@ from dataclasses import replace
 from decimal import Decimal
 from typing import Any, Unpack
 
+from backtester.data.files import UNNAMED
 from backtester.data.market import DataLike, as_market_data
 from backtester.engine import as_strategy
 from backtester.errors import UsageError
@@ -49,8 +50,13 @@ def next_orders(
         # Whether the switch is on is the live account's to say, not its simulated past's.
         calm = replace(limits, max_daily_loss=None, max_drawdown=None, kill_switch=False)
         settings = replace(settings, limits=calm)
-    fresh = _fresh(strategy, params or {}, rebalance)
-    replay = Replay(settings.cut(as_market_data(data)), fresh, settings, reading)
+    bars, named = settings.cut(as_market_data(data)), {*reading.prices, *reading.positions}
+    if bars.symbols == (UNNAMED,) and named and UNNAMED not in named:
+        raise UsageError(
+            "The bars have no symbol, so the account's position in them cannot be found. "
+            f"Name it as the broker does: MarketData(bars, symbol={min(named)!r})."
+        )
+    replay = Replay(bars, _fresh(strategy, params or {}, rebalance), settings, reading)
     return _Ticket(replay.decide()).write()
 
 

@@ -49,19 +49,19 @@ class Replay(Simulation):
 
     @property
     def tradable(self) -> set[str]:
-        return self.clock.seen.keys() - self.desk._tape.delisted
+        return self.clock.seen.keys() - self.tape.delisted
 
     def _decide(self, bar: MarketEvent) -> list[object] | None:
-        if self._queue.next_market is not None:
+        if self.clock.tick < len(self.data.timeline) - 1:
             return super()._decide(bar)
         # In place, for a strategy that kept the handle.
         self.handle._account = cast(Account, self._live_view(self.handle.account))
         self.decisions = [self._dated_now(decision) for decision in super()._decide(bar) or ()]
         for decision in self.decisions:
             if isinstance(decision, OrderEvent):
-                self.desk._validate_order(decision)
+                self.desk.validate_order(decision)
             elif isinstance(decision, TargetEvent):
-                self.desk._validate_target(decision)
+                self.desk.validate_target(decision)
         return None
 
     def _live_view(self, simulated: Account) -> _LiveView:

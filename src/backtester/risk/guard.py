@@ -24,6 +24,11 @@ class Breach(NamedTuple):
         return f"{when}: {self.reason}"
 
 
+def spell_breaches(breaches: Sequence[Breach]) -> str:
+    """How often, and the first."""
+    return f"{'once' if len(breaches) == 1 else f'{len(breaches):,} times'}. {breaches[0]}"
+
+
 class Guard:
     def __init__(self, limits: RiskLimits | None, equity: Decimal) -> None:
         self.active = limits is not None

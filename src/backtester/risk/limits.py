@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable
 from dataclasses import dataclass
-from decimal import Decimal
+from decimal import ROUND_DOWN, ROUND_UP, Context, Decimal
 
 from backtester.errors import OrderError, UsageError, UsageTypeError
 from backtester.money import Number, not_negative, positive, spell, to_count, to_number
@@ -89,6 +89,11 @@ def _loss(value: Number | None, name: str) -> Decimal | None:
     return fraction
 
 
+def spell_rounded(number: Decimal, rounding: str = ROUND_DOWN) -> str:
+    """To six digits or the cent. Round a breach away from its limit, or the two may look equal."""
+    return spell(Context(max(6, number.adjusted() + 3), rounding).plus(number))
+
+
 class RiskLimitError(OrderError):
     """An order that a limit denies. `value` and `limit` are set where the rule has numbers."""
 
@@ -100,8 +105,9 @@ class RiskLimitError(OrderError):
 
     @classmethod
     def past(cls, rule: str, value: Decimal, limit: Decimal, symbol: str = "") -> "RiskLimitError":
+        total = spell_rounded(value, ROUND_UP)
         reason = (
-            f"this order and those pending come to {spell(value)}{symbol and f' in {symbol}'}, "
-            f"but at most {spell(limit)} is allowed. Order less, or raise the limit"
+            f"this order and those pending come to {total}{symbol and f' in {symbol}'}, "
+            f"but at most {spell_rounded(limit)} is allowed. Order less, or raise the limit"
         )
         return cls(rule, reason, value, limit)

@@ -8,7 +8,7 @@ from decimal import Decimal
 from typing import NamedTuple
 
 from backtester.money import ZERO, exact, spell
-from backtester.risk.limits import RiskLimitError, RiskLimits
+from backtester.risk.limits import RiskLimitError, RiskLimits, spell_rounded
 
 
 class Intent(NamedTuple):
@@ -66,7 +66,7 @@ def loss_past_limit(
         ("max_drawdown", limits.max_drawdown, state.peak_equity, "at the peak"),
     ):
         if limit is not None and reference - equity > limit * reference:
-            fall = f"equity fell to {spell(equity)} from {spell(reference)} {since}"
+            fall = f"equity fell to {spell_rounded(equity)} from {spell_rounded(reference)} {since}"
             return rule, f"{fall}, past {rule} of {spell(limit)}"
     return None
 

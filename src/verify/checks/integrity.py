@@ -3,6 +3,7 @@
 import re
 
 from backtester import OrderState
+from backtester.risk.guard import spell_breaches
 from verify.causality.explain import FITTING
 from verify.checks.check import Category, Check, Rule
 from verify.checks.evidence import Evidence
@@ -86,7 +87,7 @@ def risk_limits(evidence: Evidence) -> Check:
         return rule.skips(evidence.no_run)
     if result.breaches:
         return rule.warns(
-            f"Its limits were breached {len(result.breaches):,} times. {result.breaches[0]}",
+            f"Its limits were breached {spell_breaches(result.breaches)}",
             "Make the strategy stay within its limits, rather than lean on them.",
             breaches=len(result.breaches),
         )
