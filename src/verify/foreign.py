@@ -70,7 +70,8 @@ def _series(given: Any, name: str) -> "pd.Series[Any]":
         if index is None and pd.api.types.is_numeric_dtype(given.index):
             raise ValueError("its index counts rows")
         times = pd.to_datetime(given.index, format="ISO8601") if index is None else index
-        series = pd.Series(given.to_numpy(float, na_value=np.nan), times).sort_index()
+        series = pd.Series(given.to_numpy(float, na_value=np.nan), times, name=given.name)
+        series = series.sort_index()
     except (TypeError, ValueError) as error:
         cause = str(error).partition("\n")[0].rstrip(".")
         raise DataError(f"{name} must hold numbers on a DatetimeIndex, but: {cause}.") from None
@@ -115,7 +116,7 @@ def _compounded(returns: "pd.Series[Any]", start: pd.Timestamp, name: str) -> "p
             "returns. Divide percentages by 100, or pass an account's value to verify_equity."
         )
     growth = np.cumprod(np.append(1, 1 + returns))
-    return pd.Series(growth * DEFAULT_CASH, returns.index.insert(0, start))
+    return pd.Series(growth * DEFAULT_CASH, returns.index.insert(0, start), name=returns.name)
 
 
 def _judge(
@@ -145,9 +146,10 @@ def _judge(
     trials = case.tally.settle(data, [], 1, None)
     evidence = replace(case.evidence(), foreign=(curve, baseline), trials=trials)
     checks = tuple(check(evidence) for check in CHECKS)
-    name, identity = str(equity.name or "equity curve"), describe_strategy(prices, {}, None)
+    name = equity.name if isinstance(equity.name, str) and equity.name else "equity curve"
+    identity = describe_strategy(prices, {}, None)
     certificate = issue(name, identity, {}, case, evidence, checks)
-    return Report(name, checks, None, {}, certificate, case=case)
+    return Report(name, checks, None, {}, certificate, case=case, market=prices)
 
 
 def _aligned(market: "pd.Series[Any]", index: Any) -> Any:

@@ -22,7 +22,8 @@ def read_text(path: Path) -> str:
 
 
 def read_toml(path: Path, example: str) -> dict[str, Any]:
-    text = read_text(path)
+    if not (text := read_text(path)).strip():  # a file that was cut short must not loosen anything
+        raise UsageError(f"{path} is empty. Write lines like {example}.")
     try:
         return tomllib.loads("\n".join(text.splitlines()), parse_float=Decimal)
     except (ValueError, RecursionError) as error:

@@ -115,7 +115,7 @@ def test_each_condition_alone_refuses(file, changes, reason):
 @pytest.mark.parametrize(
     ("facts", "reason"),
     [
-        ({"years": 0.8}, "0.8 years, and 1 are needed: 73 more days"),
+        ({"years": 0.8}, "0.8 years of the 1 year needed: 73 more days"),
         ({"fills": 20, "years": 2}, "20 fills, 10 short of 30: 1 year more at this pace"),
         ({"total_return": -0.01}, "returns -1.0% after costs"),
         # (1.6449 / 1.2816)² - 1 = 0.647 of two years.
@@ -266,7 +266,8 @@ def test_a_private_key_is_owner_only_and_never_overwritten(keys):
     ("line", "reason"),
     [
         ("min_cost_bps = 7", "at least 7"),
-        ("min_years = 5", "5 are needed"),
+        ("", "is empty"),
+        ("min_years = 5", "of the 5 years needed"),
         ("min_fills = 999", "short of 999"),
         ("min_return = 50", "over +5000.0%"),
         ("min_confidence = 0.99999999", "confidence that it beats cash"),

@@ -13,10 +13,10 @@ import pandas as pd
 import pytest
 from rich.console import Console
 
-from backtester import UsageError
+from backtester import RiskLimits, UsageError
 from backtester.data.synthetic import planted_trend, random_walk
 from helpers import COSTS, FREE, Script, buy, engine, market, sell
-from verify import verify_equity, verify_grid, verify_strategy, walk_forward
+from verify import verify_equity, verify_grid, verify_returns, verify_strategy, walk_forward
 from verify.causality import progress
 from verify.checks.check import Status
 from verify.curves.curve import Curve
@@ -338,3 +338,17 @@ def test_a_notebook_gets_a_bar_that_advances_and_then_clears(monkeypatch):
     assert list(progress.tracked("abc", 3, "Probing", True)) == ["a", "b", "c"]
     assert re.findall(r'<progress value="(\d)" max="3">', "".join(shown)) == ["1", "2", "3"]
     assert shown[-1] == ""
+
+
+def test_another_engines_curve_keeps_its_name_and_shows_its_baseline():
+    own, index = (bars.set_index("timestamp")["close"][:200] for bars in (TRENDING, NOISE))
+    report = verify_returns(own.pct_change().rename("Carry"), baseline=index.pct_change())
+    assert report.name == "Carry"
+    growth = history.curves_of(report)["Baseline"].total_return
+    assert growth == pytest.approx(index.iloc[-1] / index.iloc[0] - 1)
+
+
+def test_a_single_breach_is_told_as_one():
+    limits = RiskLimits(max_order_value=1)
+    run = engine(market(AAA=[100] * 3), {1: [buy(1)]}, limits=limits, on_reject="record")
+    assert any("were breached once. " in note for note in run.run().notes)

@@ -115,3 +115,5 @@ def gate(
         show_json({"approved": True, "reasons": [], "id": approval.certificate.id, **terms})
     else:
         show(text(f"Approved: {strategy}, by certificate {approval.certificate.id}.", "green"))
+        if public_key is None:
+            show(text("No signature was required. Pass --public-key to refuse a forged one."))

@@ -1,6 +1,7 @@
 """The flags that say what was tried, and the search that they ask for."""
 
 import json
+import re
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
@@ -15,6 +16,9 @@ from verify.judge import verify_strategy
 from verify.report.report import Report
 from verify.selection.grid import verify_grid
 from verify.selection.walk_forward import walk_forward
+
+YEARS = range(1900, 2101)
+RANGE = re.compile(r"-?[\d.]+(\s*(:|\.\.)\s*-?[\d.]+){1,2}|range\(.*\)")
 
 
 @dataclass(frozen=True)
@@ -41,7 +45,7 @@ class Selection:
 
     def verifier(self) -> Callable[..., Report]:
         """It still needs the strategy, the data and the costs."""
-        holdout = self.holdout and _length(self.holdout)
+        holdout = None if self.holdout is None else _holdout(self.holdout)
         shared: Any = {"holdout": holdout, "journal": self.journal, "n_seeds": self.n_seeds}
         if (self.gap or self.anchored) and not self.walk_forward:
             raise UsageError("--gap and --anchored are for --walk-forward TRAIN,TEST.")
@@ -68,6 +72,17 @@ def _length(text: str) -> Any:
     return value if type(value) in (int, float) else text
 
 
+def _holdout(text: str) -> Any:
+    if bars := re.fullmatch(r"(\d+) *bars", text.strip()):
+        return int(bars[1])
+    if type(length := _length(text)) is int and length in YEARS:
+        raise UsageError(
+            f"--holdout {length} could be a year or a number of bars. "
+            f"Write {length}-01-01, or {length}bars."
+        )
+    return length
+
+
 def _grid(texts: list[str]) -> Any:
     if len(texts) == 1 and texts[0].lstrip().startswith(("{", "[")):
         try:
@@ -76,6 +91,11 @@ def _grid(texts: list[str]) -> Any:
             raise UsageError(f"--grid is not valid JSON ({error}). Or use NAME=A,B,C.") from None
     grid: dict[str, list[Any]] = {}
     for name, text in (assignment(text, "--grid") for text in texts):
+        if RANGE.fullmatch(text.strip()):
+            raise UsageError(
+                f"--grid {name}={text} looks like a range. List the values, as {name}=5,10,20, "
+                f"or quote it if it is text: \"{name}='{text}'\"."
+            )
         values = literal(text if text.startswith("[") and text.endswith("]") else f"[{text}]")
         if not isinstance(values, list):
             values = [literal(part.strip()) for part in text.split(",")]

@@ -74,7 +74,7 @@ def _shortfalls(window: Document, policy: Policy) -> Iterator[str]:
     )
     if years < policy.min_years:
         yield (
-            f"{where} there are {_years(years)}, and {policy.min_years:g} are needed: "
+            f"{where} there are {_years(years)} of the {_years(policy.min_years)} needed: "
             f"{max(round((policy.min_years - years) * 365), 1):,} more days."
         )
     if fills < policy.min_fills:
