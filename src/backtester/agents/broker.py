@@ -46,6 +46,8 @@ class Broker:
             if not isinstance(name, str) or name not in self._offered:
                 raise ToolError("unknown_tool", f"The tools are {', '.join(self._offered)}.")
             tool = self._offered[name]
+            if isinstance(arguments, dict):
+                arguments = _without_nulls(arguments, tool)
             if tool.run is None:
                 return self.profile.result(name, self._ours(name, arguments))
             tool.require_valid(arguments)
@@ -54,13 +56,10 @@ class Broker:
             return self.profile.error(str(name), error)
 
     def _native(self, name: str, **arguments: Any) -> Json:
-        return self._ours(name, arguments)
+        return self._ours(name, _without_nulls(arguments, catalogue.OURS[name]))
 
     def _ours(self, name: str, arguments: Any) -> Json:
         tool = catalogue.OURS[name]
-        if isinstance(arguments, dict):  # a model writes null for what it leaves out
-            given = arguments.items()
-            arguments = {k: v for k, v in given if v is not None or k not in tool.properties}
         tool.require_valid(arguments)
         if self._python and tool is catalogue.PYTHON:
             printed = self._python.run(arguments["code"], self._research.variables())
@@ -75,3 +74,8 @@ class Broker:
             if real is not None:  # the handler's words are about real things
                 message = self._boundary.outward({"message": message})["message"]
             raise ToolError(error.code, message) from None
+
+
+def _without_nulls(arguments: Json, tool: Tool) -> Json:
+    """A model writes null for what it leaves out."""
+    return {k: v for k, v in arguments.items() if v is not None or k not in tool.properties}

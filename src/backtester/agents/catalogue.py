@@ -25,7 +25,6 @@ def _one_of(*choices: str) -> dict[str, Any]:
 
 TRADING = (
     Tool("get_clock", "The time, the phase of the day, and whether orders are taken now.", {}),
-    Tool("get_symbols", "The symbols that are listed now.", {}),
     Tool("get_quotes", "Each symbol's latest closed bar.", {"symbols": SYMBOLS}, ("symbols",)),
     Tool(
         "get_bars",
@@ -73,6 +72,7 @@ TRADING = (
 )
 
 RESEARCH = (
+    Tool("get_symbols", "The symbols that are listed now.", {}),
     Tool(
         "screen",
         "Rank the listed symbols over their last `lookback` bars.",

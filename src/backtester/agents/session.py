@@ -100,7 +100,8 @@ class Session:
             if not self._thread.play(lambda: agent.decide(tools), agent.max_turn_seconds):
                 raise AgentError(
                     f"Turn {self.take.turns} took over {agent.max_turn_seconds:g} seconds. Raise "
-                    "max_turn_seconds= if it is only slow; with a cassette, the run resumes."
+                    "max_turn_seconds= (--max-turn-seconds) if it is only slow; with a cassette, "
+                    "the run resumes."
                 )
 
     def _close(self, python: PythonTool | None) -> None:
@@ -142,6 +143,7 @@ class _Line:
     def repeat_tool_calls(self) -> None:
         for call in list(self._recorded):
             if call["kind"] == "tool":
+                self._tool_calls += 1
                 self._tool(call["request"])
             elif call["kind"] == "model" and self.is_replay:
                 self._recorded.remove(call)

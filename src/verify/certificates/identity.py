@@ -5,7 +5,7 @@ import hashlib
 import json
 import logging
 import sys
-from collections.abc import Iterator, Mapping, MappingView
+from collections.abc import Iterable, Iterator, Mapping, MappingView
 from datetime import date, timedelta
 from decimal import Decimal
 from enum import Enum, EnumType
@@ -54,9 +54,14 @@ def digest(thing: object, compiled: bool = False) -> str:
     return sha256_of(_Walk(compiled).describe(thing))
 
 
-def file_digest(path: Path) -> str:
-    with path.open("rb") as file:
-        return hashlib.file_digest(file, "sha256").hexdigest()
+def model_digests(files: Iterable[Path]) -> list[str]:
+    """Each with its name, or two files could trade contents unnoticed."""
+
+    def one(path: Path) -> str:
+        with path.open("rb") as file:
+            return sha256_of([path.name, hashlib.file_digest(file, "sha256").hexdigest()])
+
+    return sorted(map(one, files))
 
 
 def user_functions(thing: object) -> list[FunctionType]:

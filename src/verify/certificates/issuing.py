@@ -14,7 +14,7 @@ from backtester.metrics import calendar_years
 from verify.case import Case
 from verify.certificates.certificate import SCHEMA, Certificate, id_of, sealed
 from verify.certificates.documents import fields_of, plain
-from verify.certificates.identity import data_digest, digest, file_digest, sha256_of
+from verify.certificates.identity import data_digest, digest, model_digests, sha256_of
 from verify.certificates.terms import as_literal, ordered, recorded_settings
 from verify.checks.check import Check, verdict_of
 from verify.checks.evidence import Evidence
@@ -87,7 +87,7 @@ def _inputs(case: Case, search: Searched | None) -> dict[str, Any]:
         "data": data_digest(case.data),
         "settings": recorded_settings(case.settings),
         "probes": {name: plain(getattr(case.probing, name)) for name in DECISIVE_OPTIONS},
-        "model_files": sorted(map(file_digest, case.probing.model_files)),
+        "model_files": (model_digests(case.probing.model_files)),
         "search": search
         and {
             "size": len(search.variants),

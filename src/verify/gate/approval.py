@@ -13,7 +13,7 @@ from backtester.strategies.signal import Rebalance
 from verify.causality.options import Probing
 from verify.certificates.certificate import Certificate, CertificateLike, document_of, faults_of
 from verify.certificates.documents import describe_strategy, trial_key
-from verify.certificates.identity import file_digest
+from verify.certificates.identity import model_digests
 from verify.certificates.signing import Key, load_key
 from verify.certificates.terms import rebuilt
 from verify.gate.conditions import CONDITIONS, Document
@@ -140,7 +140,7 @@ def _same_strategy(document: Document, given: object, params: Mapping[str, Any])
 
 
 def _same_models(document: Document, files: Iterable[FilePath]) -> Iterator[str]:
-    given = sorted(map(file_digest, Probing.checked({"model_files": files}).model_files))
+    given = model_digests(Probing.checked({"model_files": files}).model_files)
     if given != document["inputs"]["model_files"]:
         yield (
             f"It was certified with model files ({len(document['inputs']['model_files'])}) that "

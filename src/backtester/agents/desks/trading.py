@@ -63,8 +63,11 @@ class TradingDesk:
     ) -> Json:
         if symbol is not None:
             self._view.require_listed(symbol)
-        if client_order_id is not None and order_id is None:
-            order_id = self._by_client_id.get(client_order_id, 0)
+        if client_order_id is not None:
+            known = self._by_client_id.get(client_order_id)
+            if known is None or order_id not in (None, known):
+                return {"orders": []}
+            order_id = known
         book = self._run.book
         among: Any = book.open.values() if status == "open" else book.all
         found = (
