@@ -34,7 +34,7 @@ def synthetic_market(
 
     size = rng.normal(size=firms)
     sigma = 0.018 * np.exp(-0.15 * size + rng.normal(0, 0.25, firms))
-    ends = np.arange(QUARTER - 1, bars, QUARTER)
+    ends = np.arange(QUARTER, bars + 1, QUARTER)
     accounts, surprise = _accounts(rng, 22 + size, len(ends))
     lags = np.clip(np.rint(24 * rng.lognormal(0, 0.25, surprise.shape)), 10, 60).astype(np.intp)
     filed = ends[:, None] + lags
