@@ -1,60 +1,67 @@
 """A strict event-driven backtester: point-in-time data, next-open fills, an exact ledger."""
 
-from backtester.agents.agent import Agent
-from backtester.agents.cassette import Cassette, CassetteError
-from backtester.agents.masks import Masks
-from backtester.agents.model import Model, ModelError
-from backtester.agents.session import AgentError
-from backtester.agents.tools import Tools
-from backtester.agents.turns import DayPhases
-from backtester.data import (
-    Clock,
-    ClockError,
-    DataError,
-    DataHandle,
-    Delisting,
-    Dividend,
-    InsufficientHistoryError,
-    LookaheadError,
-    MarketData,
-    Published,
-    Split,
-    UnknownSymbolError,
-)
-from backtester.engine import Engine, on_run
-from backtester.errors import OrderError, ProbationError, UsageError
-from backtester.events import (
-    CancelEvent,
-    EventQueue,
-    FillEvent,
-    MarketEvent,
-    OrderEvent,
-    Side,
-    TargetEvent,
-)
-from backtester.execution import (
-    AShares,
-    BpsCommission,
-    CostModelError,
-    FeeModel,
-    FixedBpsSlippage,
-    FlatCommission,
-    MarketRuleError,
-    MarketRules,
-    OrderState,
-    OrderStatus,
-    PerShareCommission,
-    SlippageModel,
-    SquareRootSlippage,
-    TradingDay,
-)
-from backtester.live import LiveAccount, LiveGuard, OpenOrder, next_orders
-from backtester.metrics import Metrics
-from backtester.portfolio import InsufficientCashError, InsufficientPositionError, Portfolio
-from backtester.result import Result
-from backtester.risk import RiskLimitError, RiskLimits, Shorting
-from backtester.strategies import BuyAndHold, Signal
-from backtester.strategy import Strategy
+from typing import TYPE_CHECKING
+
+from backtester.lazy import on_first_use
+
+if TYPE_CHECKING:
+    from backtester.agents.agent import Agent
+    from backtester.agents.cassette import Cassette, CassetteError
+    from backtester.agents.masks import Masks
+    from backtester.agents.model import Model, ModelError
+    from backtester.agents.session import AgentError
+    from backtester.agents.tools import Tools
+    from backtester.agents.turns import DayPhases
+    from backtester.data import (
+        Clock,
+        ClockError,
+        DataError,
+        DataHandle,
+        Delisting,
+        Dividend,
+        InsufficientHistoryError,
+        LookaheadError,
+        MarketData,
+        Published,
+        Split,
+        UnknownSymbolError,
+    )
+    from backtester.engine import Engine, on_run
+    from backtester.errors import OrderError, ProbationError, UsageError
+    from backtester.events import (
+        CancelEvent,
+        EventQueue,
+        FillEvent,
+        MarketEvent,
+        OrderEvent,
+        Side,
+        TargetEvent,
+    )
+    from backtester.execution import (
+        AShares,
+        BpsCommission,
+        CostModelError,
+        FeeModel,
+        FixedBpsSlippage,
+        FlatCommission,
+        MarketRuleError,
+        MarketRules,
+        OrderState,
+        OrderStatus,
+        PerShareCommission,
+        SlippageModel,
+        SquareRootSlippage,
+        TradingDay,
+    )
+    from backtester.live import LiveAccount, LiveGuard, OpenOrder, next_orders
+    from backtester.metrics import Metrics
+    from backtester.portfolio import InsufficientCashError, InsufficientPositionError, Portfolio
+    from backtester.result import Result
+    from backtester.risk import RiskLimitError, RiskLimits, Shorting
+    from backtester.strategies import BuyAndHold, Signal
+    from backtester.strategy import Strategy
+else:
+    __getattr__, __dir__ = on_first_use(__name__)
 
 __all__ = [
     "AShares",

@@ -1,24 +1,31 @@
 """Judges a strategy: probes it for look-ahead, prices costs and selection, and certifies it."""
 
-from verify.agents.comparing import MaskComparison, compare_masks
-from verify.agents.judging import verify_agent
-from verify.certificates.certificate import Certificate, CertificateError
-from verify.certificates.signing import keygen
-from verify.checks.check import Category, Check, Status, Verdict
-from verify.features.check import check_backtesting, check_features
-from verify.features.report import Assessment, FeatureReport
-from verify.foreign import verify_equity, verify_returns
-from verify.gate.approval import Approval, GateError, require_pass
-from verify.judge import verify_run, verify_strategy
-from verify.rechecking import Recheck, recheck
-from verify.report.report import Report
-from verify.selection.grid import verify_grid
-from verify.selection.journal import Journal, JournalError, keep_journal
-from verify.selection.walk_forward import walk_forward
-from verify.sources.check import check_sources
-from verify.sources.report import LeakError, SourceReport
-from verify.subjects.loading import LoadError
-from verify.testing import assert_causal, assert_passes
+from typing import TYPE_CHECKING
+
+from backtester.lazy import on_first_use
+
+if TYPE_CHECKING:
+    from verify.agents.comparing import MaskComparison, compare_masks
+    from verify.agents.judging import verify_agent
+    from verify.certificates.certificate import Certificate, CertificateError
+    from verify.certificates.signing import keygen
+    from verify.checks.check import Category, Check, Status, Verdict
+    from verify.features.check import check_backtesting, check_features
+    from verify.features.report import Assessment, FeatureReport
+    from verify.foreign import verify_equity, verify_returns
+    from verify.gate.approval import Approval, GateError, require_pass
+    from verify.judge import verify_run, verify_strategy
+    from verify.rechecking import Recheck, recheck
+    from verify.report.report import Report
+    from verify.selection.grid import verify_grid
+    from verify.selection.journal import Journal, JournalError, keep_journal
+    from verify.selection.walk_forward import walk_forward
+    from verify.sources.check import check_sources
+    from verify.sources.report import LeakError, SourceReport
+    from verify.subjects.loading import LoadError
+    from verify.testing import assert_causal, assert_passes
+else:
+    __getattr__, __dir__ = on_first_use(__name__)
 
 __all__ = [
     "Approval",

@@ -15,6 +15,7 @@ from typing import IO, Any
 from backtester.errors import ProbationError
 from backtester.isolation import wire
 from backtester.isolation.snapshot import Snapshot
+from backtester.isolation.spare import HASH_SEED, Spare, take_spare
 
 STARTUP_SECONDS = 300
 BOOT = "import sys; sys.path[:] = sys.argv[1:]; import backtester.isolation.serve as s; s.serve()"
@@ -44,7 +45,7 @@ class Worker:
         self, handler: Snapshot[Callable[[Any], Any]], terms: Terms, trusted: Collection[type]
     ) -> None:
         self._handler, self._terms, self._trusted = handler, terms, trusted
-        self._process: subprocess.Popen[bytes] | None = None
+        self._process: subprocess.Popen[bytes] | Spare | None = None
         self._replies: queue.SimpleQueue[bytes | None] = queue.SimpleQueue()
 
     def call(self, request: object) -> Any:
@@ -66,24 +67,16 @@ class Worker:
         with contextlib.suppress(OSError):
             if hasattr(os, "killpg"):
                 os.killpg(process.pid, signal.SIGKILL)  # with whatever the user's code started
-            else:
-                process.kill()
+        with contextlib.suppress(OSError):
+            process.kill()
         process.wait()
         with contextlib.suppress(OSError):
             assert process.stdin
             process.stdin.close()
 
     def _start(self) -> None:
-        paths = [os.path.abspath(folder) for folder in sys.path]  # noqa: PTH100
-        # Code in a sandbox can read the environment that the sandbox itself was started with.
-        inherited = {"PATH": os.defpath} if self._terms.wrapper else os.environ
-        self._process = subprocess.Popen(
-            [*self._terms.wrapper, sys.executable, "-c", BOOT, *paths],
-            stdin=subprocess.PIPE,
-            stdout=subprocess.PIPE,
-            env={**inherited, "PYTHONHASHSEED": "0"},  # so that all workers order sets alike
-            start_new_session=True,
-        )
+        spare = None if self._terms.wrapper else take_spare()
+        self._process = spare or _started(self._terms.wrapper)
         self._replies = queue.SimpleQueue()
         streams = self._process.stdout, self._replies
         threading.Thread(target=_relay, args=streams, daemon=True).start()
@@ -114,6 +107,19 @@ class Worker:
             raise WorkerError(
                 f"its process sent a reply that is not plain data ({error})"
             ) from None
+
+
+def _started(wrapper: Sequence[str]) -> "subprocess.Popen[bytes]":
+    paths = [os.path.abspath(folder) for folder in sys.path]  # noqa: PTH100
+    # Code in a sandbox can read the environment that the sandbox itself was started with.
+    inherited = {"PATH": os.defpath} if wrapper else os.environ
+    return subprocess.Popen(
+        [*wrapper, sys.executable, "-c", BOOT, *paths],
+        stdin=subprocess.PIPE,
+        stdout=subprocess.PIPE,
+        env={**inherited, **HASH_SEED},
+        start_new_session=True,
+    )
 
 
 def _relay(stream: IO[bytes], replies: "queue.SimpleQueue[bytes | None]") -> None:

@@ -8,7 +8,6 @@ from typer import Exit, Option
 
 from backtester import UsageError
 from verify.certificates.signing import load_key
-from verify.cli.certificates import rerun
 from verify.cli.console import FINDING, show, show_json, working
 from verify.cli.options import Backtest, Isolation, Json, Prices, Probes, parsed_params, with_flags
 from verify.cli.search import Selection
@@ -73,6 +72,8 @@ def verify(
 ) -> None:
     """Judge a strategy. Exit 0 if it passes, 1 if not, 2 if it could not be judged."""
     if recheck:
+        from verify.cli.certificates import rerun
+
         isolation = Isolation(probes.timeout, probes.max_memory_mb, probes.sandbox)
         given = backtest.actions, probes.model_files, probes.jobs, outputs.as_json
         rerun(recheck, backtest.strategy, prices, isolation, *given)
