@@ -65,6 +65,15 @@ def test_an_ambiguous_date_is_refused_until_its_order_is_given(tmp_path):
     assert members["start"].tolist() == [pd.Timestamp("2020-02-01")]
 
 
+def test_an_open_spell_may_be_written_as_vendors_do(tmp_path):
+    rows = "".join(f"A,2020-01-02,{end}\n" for end in ("", "9999-12-31", "12/31/9999", "Present"))
+    (path := tmp_path / "members.csv").write_text(
+        f"ticker,from,thru\n{rows}B,2020-01-02,2021-03-04"
+    )
+    ends = read_study_table("members", path, ReadOptions())["end"]
+    assert ends.isna().tolist() == [True] * 4 + [False]
+
+
 def table_of(folder, which="survivorship"):
     Fingerprints.load(SAVED).t[which].rename("t-stat").to_csv(folder / "table.csv")
     return folder / "table.csv"

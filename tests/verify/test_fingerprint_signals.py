@@ -157,7 +157,9 @@ def test_the_market_is_seeded_and_its_tables_agree():
     assert all(market[name].equals(again[name]) for name in market)
     assert not market["prices"].equals(other["prices"])
     filings, members, gone = market["filings"], market["members"], market["delistings"]
-    lags = np.busday_count(*(filings[c].to_numpy().astype("M8[D]") for c in ("period_end", "filed")))
+    lags = np.busday_count(
+        *(filings[c].to_numpy().astype("M8[D]") for c in ("period_end", "filed"))
+    )
     assert 10 <= lags.min() < lags.max() <= 60
     assert (members["start"] == "2010-01-04").sum() == 20 < len(members)
     last = market["prices"].groupby("symbol")["date"].max()

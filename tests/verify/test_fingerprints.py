@@ -93,11 +93,12 @@ def test_a_split_in_raw_closes_is_no_return_where_there_is_an_adjusted_close(sma
 def test_missing_columns_make_their_signals_unavailable_with_a_note(small):
     tables = {
         "prices": small["prices"].drop(columns="volume"),
-        "filings": small["filings"].drop(columns="equity"),
+        "filings": small["filings"].drop(columns="equity").replace({"symbol": {"SYN0003": "typo"}}),
         "sectors": pd.DataFrame({"symbol": [f"SYN{n:04d}" for n in range(9)], "sector": "Banks"}),
     }
     found = run_study(tables, portfolio=False)
     assert len(found.t) == 17
+    assert "Ignored symbols of filings with no prices: 1, such as typo." in found.notes
     assert "Unavailable, since there is no equity column: book_to_market, roe." in found.notes
     for words in "no volume column: turnover_1m", "no members table", "no sector: 21", "sector-ne":
         assert words in " ".join(repr(found).split())
@@ -195,13 +196,17 @@ def test_a_diagnosis_of_a_version_1_file_matches_hand_arithmetic():
     assert found.strength == "strong"
     assert "mine" in found.notes[0]
     # A quarter of the sample halves every t.
-    assert diagnose(table / 2, SAVED, universe="Invented 100", months=30).score == pytest.approx(0.75)
+    assert diagnose(table / 2, SAVED, universe="Invented 100", months=30).score == pytest.approx(
+        0.75
+    )
 
 
 def test_only_the_table_on_survivors_suggests_survivorship(study, tmp_path):
     study.fingerprints.save(tmp_path / "saved.json")
     assert Fingerprints.load(tmp_path / "saved.json").t.equals(study.t)
-    found = {r: diagnose(t, tmp_path / "saved.json", universe="synthetic") for r, t in study.t.items()}
+    found = {
+        r: diagnose(t, tmp_path / "saved.json", universe="synthetic") for r, t in study.t.items()
+    }
     assert [found[run].score for run in ("correct", "survivorship")] == pytest.approx([0, 1])
     assert found["correct"].strength == found["dating"].strength == "none"
     assert found["survivorship"].strength in ("moderate", "strong")  # as the sample's size allows
@@ -212,7 +217,9 @@ def test_a_table_like_no_run_or_an_unstable_fingerprint_is_not_assessed():
     prints = Fingerprints.load(SAVED)
     table = prints.t["survivorship"]
     counting_days = diagnose(table * math.sqrt(21), prints, universe="Invented 100")
-    unstable = diagnose(table, replace(prints, failed_gates=("stability",)), universe="Invented 100")
+    unstable = diagnose(
+        table, replace(prints, failed_gates=("stability",)), universe="Invented 100"
+    )
     assert counting_days.strength == unstable.strength == "not assessed"
 
 

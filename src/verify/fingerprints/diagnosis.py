@@ -117,15 +117,15 @@ def diagnose(
         )
     axis = shift / (shift @ shift)
     score = float(axis @ (seen - means[CORRECT]))
-    # The table may be misdated too. Whichever case makes survivorship look least likely is taken.
+    # A table without survivorship may be misdated. Whichever case explains it better is taken.
     spread = {run: math.sqrt(axis @ matrix @ axis) for run, matrix in noise.items()}
     offsets = {CORRECT: 0.0, DATING: float(axis @ misdating)}
     innocent = [stats.norm(offset, spread[run]) for run, offset in offsets.items()]
-    guilty = [stats.norm(1 + offset, spread[SURVIVORSHIP]) for offset in offsets.values()]
+    guilty = stats.norm(1, spread[SURVIVORSHIP])
     p_value = float(max(case.sf(score) for case in innocent))
-    log_ratio = guilty[0].logpdf(score) - max(case.logpdf(score) for case in innocent)
+    log_ratio = guilty.logpdf(score) - max(case.logpdf(score) for case in innocent)
     ratio = math.exp(min(log_ratio, 700))
-    power = float(guilty[0].sf(max(case.isf(0.05) for case in innocent)))
+    power = float(guilty.sf(max(case.isf(0.05) for case in innocent)))
 
     cases = [(seen - means[run], noise[run]) for run in RUNS]
     cases.append((seen - means[SURVIVORSHIP] - misdating, noise[SURVIVORSHIP]))

@@ -132,6 +132,8 @@ class Study(Shown):
             yield "", ""
         yield "Validation", "bold"
         yield self._gates()
+        if self.validation.gates[DATING].passed["separability"]:
+            yield "Even so, a table alone cannot show misdating: signals that work look alike.", ""
         yield from ((note, "") for note in self.notes)
         if self.fingerprints.universe == SYNTHETIC:
             yield "The market is invented: these fingerprints cannot diagnose a real table.", ""

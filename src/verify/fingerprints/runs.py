@@ -69,6 +69,10 @@ class Runs:
                 f"Members with no prices: {len(absent):,}, such as {min(absent)}. "
                 "If they left the market, even the correct run has some survivorship."
             )
+        for name in "filings", "delistings":
+            table = self.tables.get(name)
+            if table is not None and (strays := set(table["symbol"][self._columns(table) < 0])):
+                yield f"Ignored symbols of {name} with no prices: {len(strays):,}, such as {min(strays)}."
         if not self.has_left.any():
             yield "No symbol's prices ever stop, so even the correct run may hold survivors only."
         if unknown := int((self.has_left & np.isnan(self.stated)).sum()):

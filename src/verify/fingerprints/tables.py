@@ -1,5 +1,6 @@
 """Users' tables, checked and given standard headers and types."""
 
+import re
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any
@@ -47,6 +48,7 @@ LAYOUTS = {
     "sectors": Layout(("symbol", "sector")),
     "results": Layout(("signal", "t"), (), {"signal": "factor", "t": "t_stat t_statistic t_value"}),
 }
+STILL_IN = re.compile(r"|present|current|n/?a|null|9999\D?12\D?31.*|.*\D9999", re.I)
 WORDS, DATES = ("symbol", "sector", "signal"), ("date", "period_end", "filed", "start", "end")
 
 
@@ -127,9 +129,9 @@ def _words(table: Table, at: int, role: str) -> Any:
 def _days(table: Table, at: int, role: str, options: ReadOptions, decimal: str) -> Any:
     cells = table.cells(at)
     rows = np.arange(len(cells))
-    if role == "end":  # blank while the firm is still in
+    if role == "end":
         labels = table.labels(at)
-        rows = rows[labels.notna() & (labels.astype(str).str.strip() != "")]
+        rows = rows[labels.notna() & [not STILL_IN.fullmatch(str(end).strip()) for end in labels]]
     days = np.full(len(cells), "NaT", "M8[ns]")
     if len(rows):
         stamps = read_stamps(
