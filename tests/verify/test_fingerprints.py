@@ -99,8 +99,8 @@ def test_missing_columns_make_their_signals_unavailable_with_a_note(small):
     found = run_study(tables, portfolio=False)
     assert len(found.t) == 17
     assert "Ignored symbols of filings with no prices: 1, such as typo." in found.notes
-    assert "Unavailable, since there is no equity column: book_to_market, roe." in found.notes
-    for words in "no volume column: turnover_1m", "no members table", "no sector: 21", "sector-ne":
+    assert "Unavailable, since no equity is given: book_to_market, roe." in found.notes
+    for words in "volume is given: turnover_1m", "no members table", "no sector: 21", "sector-ne":
         assert words in " ".join(repr(found).split())
 
 

@@ -72,7 +72,8 @@ class Runs:
         for name in "filings", "delistings":
             table = self.tables.get(name)
             if table is not None and (strays := set(table["symbol"][self._columns(table) < 0])):
-                yield f"Ignored symbols of {name} with no prices: {len(strays):,}, such as {min(strays)}."
+                examples = f"{len(strays):,}, such as {min(strays)}"
+                yield f"Ignored symbols of {name} with no prices: {examples}."
         if not self.has_left.any():
             yield "No symbol's prices ever stop, so even the correct run may hold survivors only."
         if unknown := int((self.has_left & np.isnan(self.stated)).sum()):

@@ -116,7 +116,7 @@ def _unavailable(runs: Runs, scored: "pd.Index[str]") -> Iterator[str]:
         if name in FILING_SIGNALS and "filings" not in tables:
             reason = "there is no filings table"
         elif lacking := [column for column in NEEDS.get(name, ()) if column not in given]:
-            reason = f"there is no {lacking[0]} column"
+            reason = f"no {lacking[0]} is given"
         else:
             reason = f"under {FEWEST_MONTHS} months can be scored"
             reason += " (flows need four quarters in a row)" * (name in FILING_SIGNALS[1:8])

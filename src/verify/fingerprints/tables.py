@@ -130,8 +130,8 @@ def _days(table: Table, at: int, role: str, options: ReadOptions, decimal: str) 
     cells = table.cells(at)
     rows = np.arange(len(cells))
     if role == "end":
-        labels = table.labels(at)
-        rows = rows[labels.notna() & [not STILL_IN.fullmatch(str(end).strip()) for end in labels]]
+        ends = table.labels(at)
+        rows = rows[[not (pd.isna(end) or STILL_IN.fullmatch(str(end).strip())) for end in ends]]
     days = np.full(len(cells), "NaT", "M8[ns]")
     if len(rows):
         stamps = read_stamps(
