@@ -12,6 +12,7 @@ from collections.abc import Callable
 from typing import IO, Any
 
 from backtester.isolation import wire
+from backtester.isolation.memory import keep_freed_memory, limit_memory
 
 
 def serve() -> None:
@@ -29,7 +30,8 @@ def serve() -> None:
     for library in terms.preload:
         with contextlib.suppress(Exception):
             importlib.import_module(library)
-    _limit_memory(terms.max_memory_mb)
+    keep_freed_memory()
+    limit_memory(terms.max_memory_mb)
     wire.send(replies, wire.encode(None))
     answer = _answer_in_child if terms.process_per_call and hasattr(os, "fork") else _answer
     while (request := wire.receive(requests)) is not None:
@@ -66,13 +68,3 @@ def _leave_with_parent() -> None:
         os._exit(1)
 
     threading.Thread(target=watch, args=(os.getppid(),), daemon=True).start()
-
-
-def _limit_memory(megabytes: int | None) -> None:
-    """By default half of the machine's, so that a blow-up is a MemoryError. Not on Windows."""
-    with contextlib.suppress(ImportError, AttributeError, ValueError, OSError):
-        import resource
-
-        half = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE") // 2
-        limit = megabytes * 2**20 if megabytes else half
-        resource.setrlimit(resource.RLIMIT_DATA, (limit, limit))

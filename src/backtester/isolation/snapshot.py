@@ -78,13 +78,17 @@ class Snapshot(Generic[T]):
 def swapped_modules(swaps: Mapping[str, ModuleType | None]) -> Iterator[None]:
     """Replace modules, or hide them with None. User modules imported meanwhile are dropped."""
     originals = {name: sys.modules.pop(name) for name in swaps if name in sys.modules}
-    before = set(sys.modules)
+    before = list(sys.modules)
     sys.modules.update({name: module for name, module in swaps.items() if module})
     try:
         yield
     finally:
-        for name in sys.modules.keys() - before:
-            if name in swaps or is_user_module(sys.modules[name]):
+        for name in swaps:
+            sys.modules.pop(name, None)
+        # Most calls import nothing, and lists in the same order are compared far faster than sets.
+        now = list(sys.modules)
+        for name in set(now).difference(before) if now != before else ():
+            if is_user_module(sys.modules[name]):
                 del sys.modules[name]
         sys.modules.update(originals)
 

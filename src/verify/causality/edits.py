@@ -50,7 +50,7 @@ class Rewrite:
         return self.style in ("shock", "halt", "nudge")
 
     def apply(self, sheet: Sheet) -> Sheet:
-        following = sheet.timeline[sheet.timeline > self.cut]
+        following = sheet.timeline[sheet.timeline.searchsorted(self.cut, "right") :]
         if self.hole and len(following) > 1:
             resumes = following[min(self.hole, len(following) - 1)]
             sheet = sheet.select((sheet.times <= self.cut) | (sheet.times >= resumes))

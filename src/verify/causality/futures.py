@@ -1,5 +1,6 @@
 """Invented futures for a table's prices, volumes and other columns."""
 
+import functools
 import weakref
 from dataclasses import replace
 from typing import Any
@@ -47,21 +48,22 @@ def rewritten(
 
 
 def _blended(old: Floats, kept: int, new: Floats, scale: float) -> Floats:
-    return np.append(old[:kept], new if scale == 1 else old[kept:] + scale * (new - old[kept:]))
+    new = new if scale == 1 else old[kept:] + scale * (new - old[kept:])
+    return np.concatenate([old[:kept], new])
 
 
 def _future(
     track: Track, kept: int, style: str, sign: int, rng: np.random.Generator
 ) -> dict[str, Floats]:
-    size = len(track.times) - kept
-    drawn = rng.integers(len(track.times), size=size)
+    drawn = rng.integers(len(track.times), size=len(track.times) - kept)
     future = _prices(track, kept, style, sign, drawn, rng)
     if "volume" in track.values:
-        volume = track.values["volume"]
-        surge = np.where(np.arange(size) < (1 if style == "nudge" else 2), VOLUME_SURGE, 1)
-        redrawn = np.round(volume[drawn] * rng.choice([0.3, 3]), 8)
-        by_style = {"mirror": redrawn, "fresh": redrawn, "halt": volume[kept:] * 0}
-        future["volume"] = by_style.get(style, volume[kept:] * surge)
+        volume, factor = track.values["volume"], (0.3, 3)[rng.integers(2)]
+        if style in ("mirror", "fresh"):
+            future["volume"] = np.round(volume[drawn] * factor, 8)
+        else:
+            surge = {"halt": [0], "nudge": [VOLUME_SURGE, 1], "shock": [VOLUME_SURGE] * 2 + [1]}
+            future["volume"] = _scaled(volume[kept:], np.array(surge[style]))
     return future
 
 
@@ -75,33 +77,43 @@ def _prices(
     if style == "halt":
         last = track.values[fields[-1]][max(kept - 1, 0)]
         return dict.fromkeys(fields, np.full(len(drawn), last))
+    if style in ("shock", "nudge"):
+        factors = _jolt(sign, stays=style == "shock")
+        return {field: _scaled(track.values[field][kept:], factors[field]) for field in fields}
     with np.errstate(invalid="ignore", divide="ignore"):
         logs = {field: np.log(track.values[field]) for field in fields}
-    level = pd.Series(logs[fields[-1]]).replace(-np.inf, np.nan).ffill().bfill().to_numpy()
-    pivot, steps = level[max(kept - 1, 0)], np.arange(len(drawn))
+    level = logs[fields[-1]]
+    if not np.isfinite(level).all():
+        level = pd.Series(level).replace(-np.inf, np.nan).ffill().bfill().to_numpy()
+    pivot = level[max(kept - 1, 0)]
     if style == "mirror":
         swap = {"high": "low", "low": "high"} if {"high", "low"} <= set(fields) else {}
         new = {field: 2 * pivot - logs[swap.get(field, field)][kept:] for field in fields}
-    elif style == "fresh":
+    else:
         # Real bars, redrawn, at another volatility and with a trend to move whole-sample figures.
         moves = np.diff(level, prepend=level[0])
         stretch, trend = rng.uniform(0.5, 2.5), sign * 3 * moves.std() / np.sqrt(len(drawn))
         path = pivot + np.cumsum(stretch * (moves[drawn] - moves.mean()) + trend)
         new = {field: path + stretch * (logs[field] - level)[drawn] for field in fields}
-    else:
-        # A shock gaps, runs on for two bars and stays. A nudge is one bar that reverts.
-        shocks = style == "shock"
-        opened = sign * SHOCK * np.minimum(steps + 1, 3) * shocks
-        closed = sign * SHOCK * (np.minimum(steps + 2, 3) if shocks else steps == 0)
-        wide = WIDE_RANGE * (steps < 1 + shocks)
-        shifts = {
-            "open": opened,
-            "high": np.maximum(opened, closed) + wide,
-            "low": np.minimum(opened, closed) - wide,
-            "close": closed,
-        }
-        return {field: track.values[field][kept:] * np.exp(shifts[field]) for field in fields}
     return {field: np.exp(np.clip(values, -600, 600)) for field, values in new.items()}
+
+
+@functools.cache
+def _jolt(sign: int, stays: bool) -> dict[str, Floats]:
+    """A shock gaps, runs on for two bars and stays. A nudge is one bar that reverts."""
+    steps = np.arange(3)
+    opened = sign * SHOCK * (steps + 1) * stays
+    closed = sign * SHOCK * (np.minimum(steps + 2, 3) if stays else steps == 0)
+    wide = WIDE_RANGE * (steps < 1 + stays)
+    highs, lows = np.maximum(opened, closed) + wide, np.minimum(opened, closed) - wide
+    return dict(zip(PRICES, np.exp([opened, highs, lows, closed]), strict=True))
+
+
+def _scaled(values: Floats, factors: Floats) -> Floats:
+    """The last factor is for all the remaining values."""
+    scaled: Floats = values * factors[-1]
+    scaled[: len(factors)] = values[: len(factors)] * factors[: len(values)]
+    return scaled
 
 
 def _with_extras(

@@ -1,6 +1,6 @@
 """What a subject gives: values per bar, and how two such outputs are compared."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any, TypeAlias
 
@@ -58,26 +58,30 @@ class Output:
 
     def gaps_to(self, other: "Output", until: int) -> dict[str, tuple[Channel, Channel, Any]]:
         """By channel: both sides up to `until`, and the gap at each of those times."""
-        size = min(int(side.times.searchsorted(until, "right")) for side in (self, other))
-        mine, theirs = self.channels.keys(), other.channels.keys()
-        flat, found = np.zeros(size), {}
-        for name in sorted(mine | theirs if self.flat_if_absent else mine & theirs):
-            a, b = (side.channels.get(name, flat)[:size] for side in (self, other))
-            found[name] = a, b, gaps(a, b)
-        return found
+        return {name: (a, b, gaps(a, b)) for name, a, b in self._beside(other, until)}
 
     def differences(
         self, other: "Output", until: int, noise: Mapping[str, float] | None = None
     ) -> list[Difference]:
         """Earliest first. Gaps within a channel's `noise` do not count."""
         found = []
-        for name, (a, b, gap) in self.gaps_to(other, until).items():
+        for name, a, b in self._beside(other, until):
+            if a.dtype == b.dtype and (a == b).all():  # as nearly always, and far cheaper to see
+                continue
+            gap = gaps(a, b)
             if len(apart := np.flatnonzero(gap > (noise or {}).get(name, 0))):
                 at = apart[0]
                 values = value_of(a[at]), value_of(b[at])
                 size = float(gap.max())
                 found.append(Difference(int(self.times[at]), name, *values, len(apart), size))
         return sorted(found, key=lambda difference: difference.time)
+
+    def _beside(self, other: "Output", until: int) -> Iterator[tuple[str, Channel, Channel]]:
+        size = min(int(side.times.searchsorted(until, "right")) for side in (self, other))
+        mine, theirs = self.channels.keys(), other.channels.keys()
+        flat = np.zeros(size if mine != theirs else 0)
+        for name in sorted(mine | theirs if self.flat_if_absent else mine & theirs):
+            yield name, self.channels.get(name, flat)[:size], other.channels.get(name, flat)[:size]
 
 
 def missing(values: Any) -> Any:

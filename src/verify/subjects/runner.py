@@ -12,6 +12,7 @@ import pandas as pd
 
 from backtester import CostModelError, UsageError
 from backtester.data.sheet import Sheet
+from backtester.isolation.memory import keep_freed_memory
 from backtester.isolation.sandbox import sandbox_command
 from backtester.isolation.snapshot import Snapshot
 from backtester.isolation.watch import Access
@@ -45,6 +46,7 @@ class Runner:
         files = [*subject.source.files(), *options.model_files] if options.sandbox else []
         wrapper = sandbox_command(files) if options.sandbox else ()
         self._terms = Terms(options.timeout, options.max_memory_mb, wrapper)
+        keep_freed_memory()
         if options.needs_workers:
             self._hire()
 

@@ -141,7 +141,9 @@ def unpacked(
 
 def _weights(weights: Floats, data: MarketData, first: int, rebalance: Rebalance) -> Output:
     names = (f"the weight of {symbol}" for symbol in data.symbols)
-    channels = dict(zip(names, np.nan_to_num(weights[first:]).T, strict=True))
+    judged = weights[first:]
+    judged = judged if np.isfinite(judged).all() else np.nan_to_num(judged)
+    channels = dict(zip(names, judged.T, strict=True))
     record = {"weights": weights, "symbols": data.symbols, "rebalance": rebalance}
     return Output(data.timeline[first:], channels, record=record)
 
