@@ -10,6 +10,7 @@ import pandas as pd
 from backtester.data.errors import DataError
 from backtester.data.files import ReadOptions
 from backtester.data.files.delimited import read_delimited
+from backtester.data.files.extras import read_flags
 from backtester.data.files.headers import meaning
 from backtester.data.files.numbers import find_decimal, looks_like_number, read_extra, read_numbers
 from backtester.data.files.stamps import (
@@ -116,9 +117,9 @@ def _column(table: Table, at: int, rows: Positions, decimal: str) -> Any:
         table.notes.append(
             f"Read {_header(table, at)!r} as text, since not every cell is a number."
         )
+    if (flags := read_flags(cells)) is not None:
+        return flags
     words = column.str.strip()
-    if words.str.lower().isin(["true", "false"]).all():
-        return (words.str.lower() == "true").to_numpy(dtype=bool)
     return words.mask(words == "").array
 
 

@@ -8,8 +8,8 @@ import pandas as pd
 
 from backtester.data.errors import DataError
 from backtester.data.files.adjustment import actions_included, adjusted_prices, note_adjusted_close
+from backtester.data.files.extras import from_parquet, from_text
 from backtester.data.files.layout import find_layout
-from backtester.data.files.numbers import read_extra
 from backtester.data.files.options import ReadOptions
 from backtester.data.files.rows import read_rows
 from backtester.data.files.stamps import read_stamps
@@ -49,7 +49,7 @@ def read_sheet(table: Table, options: ReadOptions) -> Sheet:
             includes=actions_included(layout, options.adjust),
         ),
     )
-    return _tidied(sheet, parsed, decimal) if table.is_file else sheet
+    return _tidied(sheet, parsed, decimal, options) if table.is_file else sheet
 
 
 def _parse(table: Table, options: ReadOptions) -> tuple[Parsed, Positions, str]:
@@ -78,7 +78,7 @@ def _reread(track: Track, parsed: Parsed) -> Track:
     return replace(track, values={**track.values, **values})
 
 
-def _tidied(sheet: Sheet, parsed: Parsed, decimal: str) -> Sheet:
+def _tidied(sheet: Sheet, parsed: Parsed, decimal: str, options: ReadOptions) -> Sheet:
     """A file's bars alone, as numbers under its own headers, on a time index in time order."""
     table, layout = parsed.table, parsed.layout
     is_bar = np.zeros(len(table.frame), bool)
@@ -100,8 +100,8 @@ def _tidied(sheet: Sheet, parsed: Parsed, decimal: str) -> Sheet:
                 codes[new_row[track.rows]] = code
             return pd.Index(list(sheet.tracks)).array.take(codes)
         if table.line_of:
-            return read_extra(table.cells(at).take(rows), decimal).to_pandas().array
-        return table.frame.iloc[rows, at].array
+            return from_text(table.cells(at).take(rows), decimal, options, sheet.zone)
+        return from_parquet(table.frame.iloc[rows, at])
 
     kept = [at for at in range(table.width) if at not in (layout.date, layout.time)]
     new_column = {at: place for place, at in enumerate(kept)}

@@ -1,0 +1,94 @@
+"""A file's other columns, in the types that the same table has as a DataFrame."""
+
+import re
+from datetime import timedelta, timezone, tzinfo
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from backtester.data.errors import DataError
+from backtester.data.files.numbers import read_extra
+from backtester.data.files.options import ReadOptions
+from backtester.data.files.stamps import looks_like_date, read_stamps
+from backtester.data.files.table import Cells, is_text, to_mask
+from backtester.times import to_index
+
+_MISSING = pa.array(["", "null", "nan", "nat", "na", "n/a", "#n/a", "<na>", "none"])
+_FLAGS = pa.array(["true", "false"])
+_SAMPLE = 2_000
+
+
+def from_text(cells: Cells, decimal: str, options: ReadOptions, zone: tzinfo | None) -> Any:
+    """Numbers, flags or times if every filled cell is one. Else text, with blanks missing."""
+    words = pc.utf8_trim_whitespace(cells)
+    text = pc.if_else(pc.equal(words, ""), None, cells)
+    if not _are_codes(words) and not is_text(numbers := read_extra(cells, decimal)):
+        return _with_every_digit(numbers, words).to_pandas().array
+    if (flags := read_flags(words)) is not None:
+        return flags
+    times = _times(words, decimal, options, zone)
+    return text.to_pandas().array if times is None else times
+
+
+def from_parquet(column: "pd.Series[Any]") -> Any:
+    """As it is stored, except that calendar dates become times, as they do in a text file."""
+    if column.dtype == object and pd.api.types.infer_dtype(column) == "date":
+        return pa.array(column).cast(pa.timestamp("us")).to_pandas().array
+    return column.array
+
+
+def read_flags(cells: Cells) -> Any:
+    """True and False in any case, with None for a blank. None if a cell is anything else."""
+    for part in (cells[:_SAMPLE], cells):
+        filled = _filled(pc.utf8_lower(pc.utf8_trim_whitespace(part)))
+        if not pc.all(pc.is_in(filled.drop_null(), _FLAGS), min_count=0).as_py():
+            return None
+    is_blank = filled.null_count == len(filled)
+    return None if is_blank else pc.equal(filled, "true").to_pandas().to_numpy()
+
+
+def _filled(words: Cells) -> Cells:
+    return pc.if_else(pc.is_in(pc.utf8_lower(words), _MISSING), None, words)
+
+
+def _are_codes(words: Cells) -> bool:
+    """A leading zero counts, wherever in the column it is, and NA with no number is a ticker."""
+    zeros = pc.match_substring_regex(words.filter(pc.starts_with(words, "0")), r"^0\d+$")
+    is_na = pc.equal(words, "NA")
+    only_na = pc.any(is_na).as_py() and pc.all(pc.or_(is_na, pc.equal(words, ""))).as_py()
+    return bool(pc.any(zeros).as_py() or only_na)
+
+
+def _with_every_digit(numbers: Cells, words: Cells) -> Cells:
+    """A float would round a long identifier."""
+    if not pc.any(pc.greater_equal(pc.abs(numbers), 2**53)).as_py():
+        return numbers
+    try:
+        return words.cast(pa.int64())
+    except pa.ArrowInvalid:
+        return numbers
+
+
+def _times(words: Cells, decimal: str, options: ReadOptions, zone: tzinfo | None) -> Any:
+    """None where the time column would have been refused, as for 01/02/2024 with no `dayfirst`."""
+    filled = _filled(words)
+    dates = filled.drop_null()
+    first = dates[0].as_py() if len(dates) else ""
+    if not (re.search(r"\d{4}", first) and re.search(r"\D", first) and looks_like_date(first)):
+        return None
+    options = ReadOptions(dayfirst=options.dayfirst)
+    try:
+        stamps = read_stamps(dates, None, options, decimal, lambda at, cause: DataError(cause))
+    except DataError:
+        return None
+    if stamps.instants is None:
+        index = to_index(stamps.wall, None)
+    else:
+        offset, *others = np.unique(stamps.wall - stamps.instants) // 10**9
+        fixed = timezone(timedelta(seconds=int(offset)))
+        index = to_index(stamps.instants, (zone or stamps.zone) if others else fixed)
+    is_filled = to_mask(filled.is_valid())
+    return index.array.take(np.where(is_filled, is_filled.cumsum() - 1, -1), allow_fill=True)
