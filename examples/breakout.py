@@ -19,7 +19,7 @@ class Breakout:
 
 if __name__ == "__main__":
     engine = Engine(
-        MarketData(planted_trend(1500), symbol="AAA"),
+        MarketData(planted_trend(2500), symbol="AAA"),
         Breakout(),
         initial_cash=50_000,
         fees=FlatCommission("0.50"),

@@ -6,9 +6,11 @@ import sys
 
 import pytest
 
-from helpers import ROOT
+from backtester.data.synthetic import random_walk
+from helpers import COSTS, ROOT
+from verify import verify_agent
 
-PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+PAGES = [*sorted(ROOT.glob("*.md")), *sorted((ROOT / "docs").glob("*.md"))]
 
 
 def code_of(page):
@@ -58,3 +60,9 @@ def test_the_notebook_goes_from_a_csv_to_a_guarded_broker(tmp_path):
     (tmp_path / "execute.py").write_text(script, encoding="utf-8")
     steps = "text/html.*REJECT: it looks ahead.*PASS.*Reproduced.*Approved.*Sent: buy.*Denied by"
     assert re.search(steps, output_of("execute.py", tmp_path), re.S)
+
+
+def test_the_manual_lists_every_check():
+    report = verify_agent(lambda tools: None, random_walk(10), max_calls=10, **COSTS)
+    page = (ROOT / "docs/verdicts.md").read_text(encoding="utf-8")
+    assert [check.id for check in report.checks if f"`{check.id}`" not in page] == []

@@ -52,7 +52,7 @@ class ByBar:
 def at_each_close(data, plan, read, **options):
     """What `read(desk)` gives after each bar."""
     simulation = engine(data, plan, **{"rules": RULES, **options})._run
-    return [read(simulation._desk) for _ in iter(simulation.step, False)]
+    return [read(simulation.desk) for _ in iter(simulation.step, False)]
 
 
 def limits(symbol, when, close="10", rules=RULES, first="2000-01-03", days_before=99):
@@ -351,7 +351,7 @@ def test_a_preview_refuses_what_submit_would_and_records_nothing(quantity):
     options = {"limits": RiskLimits(max_gross_exposure=0.55), "on_reject": "record"}
     simulation = engine(market(AAA=[10, 10]), {0: [buy(200)]}, rules=RULES, **options)._run
     simulation.step()
-    desk, guard, event = simulation._desk, simulation.guard, buy(quantity)(day(0))
+    desk, guard, event = simulation.desk, simulation.guard, buy(quantity)(day(0))
     before, refusal = guard.state, "waiting for the next bar"
     try:
         desk.preview(event)
