@@ -228,7 +228,23 @@ def test_idle_cash_under_a_negative_rate_is_not_skill():
 def test_drift_does_not_pass_for_want_of_a_baseline():
     bars = RISING.assign(symbol=["STRAY"] + ["AAA"] * (len(RISING) - 1))
     report = verify_strategy(lambda df: df["symbol"] == "AAA", bars, n_trials=1, **QUICK)
-    assert (report.check("selection").status, report.verdict) == ("skip", "NEEDS_MORE_EVIDENCE")
+    assert (report.check("selection").status, report.verdict) == ("fail", "NEEDS_MORE_EVIDENCE")
+    named = verify_strategy(lambda df: df["symbol"] == "AAA", bars, baseline="STRAY", **QUICK)
+    assert named.check("selection").status == "skip"
+
+
+def test_the_drift_of_symbols_that_list_later_is_the_markets():
+    quiet = random_walk(900, seed=9, volatility=0.001).assign(symbol="BOND")
+    stocks = [random_walk(900, seed=n, drift=0.002)[5:].assign(symbol=f"S{n}") for n in range(3)]
+    report = verify_strategy(
+        lambda df: pd.Series(0.25, df.index),
+        pd.concat([quiet, *stocks], ignore_index=True),
+        rebalance=5,
+        n_trials=1,
+        **QUICK,
+    )
+    assert report.check("probabilistic_sharpe").status == "pass"
+    assert report.check("selection").status == "fail"
 
 
 def test_variants_that_come_to_the_same_do_not_hide_earlier_trials(tmp_path):

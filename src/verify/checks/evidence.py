@@ -12,6 +12,7 @@ from verify.causality.explain import Leak
 from verify.causality.options import Probing
 from verify.causality.prober import Findings
 from verify.curves.curve import Curve
+from verify.curves.market import market_of
 from verify.curves.positions import Positions
 from verify.selection.trials import Trials
 from verify.statistics.sharpe import Moments
@@ -58,6 +59,12 @@ class Evidence:
         if self.result is None or self.curve is None:
             return self.foreign[1] if self.foreign else None
         return Curve.of(self.result.baseline).part(0, len(self.curve.equity))
+
+    @cached_property
+    def market(self) -> Curve | None:
+        if self.result is None or self.baseline is None:
+            return self.baseline
+        return market_of(self.result, self.baseline)
 
     @cached_property
     def positions(self) -> Positions | None:

@@ -22,7 +22,7 @@ def selection(evidence: Evidence) -> Check:
     rule = Rule("selection", Category.STATISTICS, required=True)
     if evidence.unsound or (curve := evidence.curve) is None:
         return rule.skips(str(evidence.unsound))
-    baseline, count = evidence.baseline, evidence.trials.count
+    baseline, count = evidence.market, evidence.trials.count
     if baseline and baseline.exposure is not None and not baseline.exposure.any():
         fix = "Name a market that lasts with baseline=, or set start= to when its symbols trade."
         return rule.skips("the baseline never holds anything, so drift could pass for skill", fix)
@@ -30,14 +30,14 @@ def selection(evidence: Evidence) -> Check:
     facts: dict[str, Any] = {"n_trials": count, "baseline_share": share, **_spread(evidence)}
     if not (own := curve.beyond(baseline)).any():
         return rule.fails(
-            f"Its returns are those of holding {share:.0%} of the baseline, which takes no skill.",
+            f"Its returns are those of holding {share:.0%} of the market, which takes no skill.",
             "Buy and hold instead, or find a rule that differs from that.",
             confidence=0.0,
             **facts,
         )
     single = cautious_confidence(own) or 0.0
     confidence, method, how = min(_confidences(evidence, single))
-    rival = f"a steady {share:.0%} of the baseline" if abs(share) >= 0.005 else "cash"
+    rival = f"a steady {share:.0%} of the market" if abs(share) >= 0.005 else "cash"
     summary = (
         f"The confidence that it beats {rival} is {percent(confidence)}{how}; "
         f"{CONFIDENCE:.0%} is needed."
@@ -77,7 +77,7 @@ def _confidences(evidence: Evidence, single: float) -> list[tuple[float, str, st
 
 
 def _confidence(curve: Curve | None, evidence: Evidence) -> float:
-    return (curve and cautious_confidence(curve.beyond(evidence.baseline))) or 0.0
+    return (curve and cautious_confidence(curve.beyond(evidence.market))) or 0.0
 
 
 def _seeds(evidence: Evidence) -> str:

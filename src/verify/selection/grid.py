@@ -79,7 +79,7 @@ def _returns(search: Search, evidence: Evidence, points: int) -> Variants | None
     return Variants(
         tuple(search.variants[at] for at in curves),
         columns([curve.excess for curve in curves.values()]),
-        columns([curve.beyond(evidence.baseline) for curve in curves.values()]),
+        columns([curve.beyond(evidence.market) for curve in curves.values()]),
         list(curves).index(winner),
     )
 

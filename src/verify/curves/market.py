@@ -1,0 +1,36 @@
+"""The market that a strategy's skill is measured against."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from backtester import Result
+from backtester.data.calendar import Schedule
+from verify.curves.curve import Curve
+
+
+def market_of(result: Result, baseline: Curve) -> Curve:
+    """The baseline; or all listed symbols in equal parts, if it trades any that the default omits.
+
+    Buy-and-hold owns only the symbols of the first bar, so a later one's drift would pass as skill.
+    """
+    data, settings = result.inputs.data, result.settings
+    first = settings.first_bar(data)
+    absent = np.isnan(data.panel("close")[first]) if len(data.tracks) > 1 else [False]
+    omitted = {symbol for symbol, out in zip(data.symbols, absent, strict=True) if out}
+    if settings.baseline or not omitted:
+        return baseline
+    if omitted.isdisjoint(trade.fill.symbol for trade in result.portfolio.trade_log):
+        return baseline
+    schedule = Schedule(settings.actions, data, settings.delist_after)
+    total, listed = np.zeros((2, len(data.timeline)))
+    for symbol, track in data.tracks.items():
+        bars = np.arange(len(track.times))
+        closes = track.values["close"] * schedule.factors(symbol, "close", bars, len(bars))
+        rows = data.timeline.searchsorted(track.times)
+        total[rows[1:]] += closes[1:] / closes[:-1] - 1
+        listed[rows[0] + 1 : rows[-1] + 1] += 1
+    scored = slice(first, first + len(baseline.equity))
+    growth = np.cumprod(1 + (total / np.maximum(listed, 1))[scored])
+    exposure = (listed[scored] > 0).astype(float)
+    return replace(baseline, equity=baseline.equity[0] * growth / growth[0], exposure=exposure)
