@@ -40,7 +40,11 @@ class Side(StrEnum):
 
     def signed(self, quantity: Decimal) -> Decimal:
         """The change in position from trading `quantity` on this side."""
-        return quantity if self is Side.BUY else quantity.copy_negate()
+        return quantity if self is BUY else quantity.copy_negate()
+
+
+# For the order path: on Python 3.11, reading a member from its enum is a slow call.
+BUY, SELL = Side.BUY, Side.SELL
 
 
 def _stamp(value: object) -> pd.Timestamp:
@@ -99,12 +103,19 @@ class MarketEvent:
 
 def market_events(data: MarketData, first: int) -> Iterator[MarketEvent]:
     """Skips validation, which for loaded bars would cost more than the rest of an idle step."""
-    previous = data.index[first - 1] if first else None
-    for timestamp, symbols in zip(data.index[first:], data.roster[first:], strict=True):
-        event = object.__new__(MarketEvent)
-        _set(event, "__dict__", {"timestamp": timestamp, "symbols": symbols, "previous": previous})
-        yield event
-        previous = timestamp
+    previous, new = data.index[first - 1] if first else None, object.__new__
+    start, size = first, 16  # small at first, for a run that soon skips ahead
+    while start < len(data.timeline):
+        block = slice(start, start + size)
+        for timestamp, symbols in zip(data.index[block], data.roster[block], strict=True):
+            event = new(MarketEvent)
+            fields = event.__dict__
+            fields["timestamp"] = timestamp
+            fields["symbols"] = symbols
+            fields["previous"] = previous
+            yield event
+            previous = timestamp
+        start, size = block.stop, min(4 * size, 512)
 
 
 @dataclass(frozen=True, init=False)
@@ -140,16 +151,17 @@ class OrderEvent:
     ) -> None:
         if time_in_force not in ("gtc", "day"):
             raise UsageError(f'time_in_force must be "gtc" or "day", not {time_in_force!r}.')
-        self.__dict__.update(
-            timestamp=_stamp(timestamp),
-            symbol=_symbol(symbol),
-            side=_side(side),
-            quantity=_quantity(quantity),
-            time_in_force=time_in_force,
-        )
+        fields = self.__dict__
+        fields["timestamp"] = _stamp(timestamp)
+        fields["symbol"] = _symbol(symbol)
+        fields["side"] = _side(side)
+        fields["quantity"] = _quantity(quantity)
+        fields["time_in_force"] = time_in_force
+        if limit is None and stop is None and stop_loss is None and take_profit is None:
+            return
         for name, price in zip(ORDER_PRICES, (limit, stop, stop_loss, take_profit), strict=True):
             if price is not None:
-                self.__dict__[name] = positive(to_number(price, name), name)
+                fields[name] = positive(to_number(price, name), name)
         if stop_loss is not None or take_profit is not None:
             self._require_exits_around_entry()
 
@@ -252,6 +264,26 @@ class FillEvent:
         )
 
 
+def fill_event(
+    timestamp: pd.Timestamp,
+    symbol: str,
+    side: Side,
+    quantity: Decimal,
+    quote: tuple[Decimal, Decimal, Decimal],
+    order_id: int,
+) -> FillEvent:
+    """Skips validation, which the order and the quote have each been through."""
+    fill = object.__new__(FillEvent)
+    fields = fill.__dict__
+    fields["timestamp"] = timestamp
+    fields["symbol"] = symbol
+    fields["side"] = side
+    fields["quantity"] = quantity
+    fields["fill_price"], fields["commission"], fields["slippage"] = quote
+    fields["order_id"] = order_id
+    return fill
+
+
 Instruction: TypeAlias = OrderEvent | TargetEvent | CancelEvent
 Event: TypeAlias = FillEvent | MarketEvent | Instruction
 
@@ -274,18 +306,19 @@ class EventQueue:
         self._latest: Event | None = None
 
     def push(self, event: Event) -> None:
-        if self._latest is not None and event.timestamp.value < self._latest.timestamp.value:
+        time, latest = event.timestamp.value, self._latest
+        if latest is not None and time < latest.timestamp.value:
             raise ClockError(
                 f"An event dated {spell_time(event.timestamp)} cannot follow one dated "
-                f"{spell_time(self._latest.timestamp)}. Time only moves forward."
+                f"{spell_time(latest.timestamp)}. Time only moves forward."
             )
         rank = _RANKS.get(type(event), _ORDERS)
-        heapq.heappush(self._heap, (event.timestamp.value, rank, next(self._arrivals), event))
+        heapq.heappush(self._heap, (time, rank, next(self._arrivals), event))
 
     def pop(self) -> Event:
         market, heap = self.next_market, self._heap
         event: Event
-        if heap and (market is None or heap[0][:2] < (market.timestamp.value, _MARKET)):
+        if heap and (market is None or heap[0] < (market.timestamp.value, _MARKET)):
             event = heapq.heappop(heap)[-1]
         elif market is not None:
             event, self.next_market = market, next(self._market, None)

@@ -36,6 +36,11 @@ PROCEEDS_ROUNDING = _context(12, decimal.ROUND_FLOOR)
 ROUND_DOWN = _context(34, decimal.ROUND_DOWN)
 ROUND_UP = _context(34, decimal.ROUND_UP)
 
+# Exact in any context. Looking a method up on EXACT takes longer than the arithmetic.
+add, subtract, multiply, fma = EXACT.add, EXACT.subtract, EXACT.multiply, EXACT.fma
+
+_FLOATS = (float, np.floating)
+
 P = ParamSpec("P")
 T = TypeVar("T")
 
@@ -63,7 +68,7 @@ exact = under(EXACT)
 
 def to_exact(value: object, name: str) -> Decimal:
     """Cash, fees and quantities: a float is refused, since it is rarely the number meant."""
-    if isinstance(value, float | np.floating):
+    if isinstance(value, _FLOATS):
         raise UsageTypeError(
             f"{name} must be exact, but {value} is a float. "
             f'Pass an integer, a Decimal or a string such as "{value}".'
@@ -73,9 +78,11 @@ def to_exact(value: object, name: str) -> Decimal:
 
 def to_number(value: object, name: str) -> Decimal:
     """Prices, weights and rates: a float enters as its shortest decimal spelling."""
+    if type(value) is int:
+        return Decimal(value)
     if isinstance(value, Decimal):
         number = value
-    elif isinstance(value, float | np.floating):
+    elif isinstance(value, _FLOATS):
         number = Decimal(repr(float(value)))
     elif isinstance(value, numbers.Integral) and not isinstance(value, bool):
         number = Decimal(int(value))
@@ -92,13 +99,13 @@ def to_number(value: object, name: str) -> Decimal:
 
 
 def positive(number: Decimal, name: str) -> Decimal:
-    if number <= 0:
+    if number <= ZERO:
         raise UsageError(f"{name} must be above zero, not {number}.")
     return number
 
 
 def not_negative(number: Decimal, name: str) -> Decimal:
-    if number < 0:
+    if number < ZERO:
         raise UsageError(f"{name} must be zero or more, not {number}.")
     return number
 
@@ -113,7 +120,7 @@ def to_count(value: object, name: str, least: int = 0) -> int:
 
 def whole_lots(quantity: Decimal, lot: Decimal) -> Decimal:
     """Rounded toward zero."""
-    return EXACT.multiply(EXACT.divide_int(quantity, lot), lot)
+    return multiply(EXACT.divide_int(quantity, lot), lot)
 
 
 def spell(number: Decimal) -> str:

@@ -1,17 +1,16 @@
 """The ledger: exact cash and positions, and their history."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
 from decimal import Decimal
-from typing import Any, NamedTuple, overload
+from typing import NamedTuple
 
-import numpy as np
 import pandas as pd
 
-from backtester.data.sheet import Floats
+from backtester.data import MarketData
+from backtester.equity import EquityCurve
 from backtester.errors import OrderError
 from backtester.events import FillEvent
-from backtester.money import EXACT, ZERO, exact, spell
+from backtester.money import ZERO, add, fma, spell, subtract
 from backtester.times import spell_time
 
 
@@ -55,70 +54,25 @@ class Adjustment(NamedTuple):
     detail: str
 
 
-@dataclass(frozen=True)
-class EquityPoint:
-    timestamp: pd.Timestamp
-    cash: Decimal
-    holdings_value: Decimal
-    equity: Decimal
-    positions: dict[str, Decimal]
-
-
-class EquityCurve(Sequence[EquityPoint]):
-    """One point per close, kept as columns and built when read."""
-
-    def __init__(self, index: pd.DatetimeIndex) -> None:
-        self._index = index
-        self._cash: list[Decimal] = []
-        self._holdings: list[Decimal] = []
-        self._positions: list[Mapping[str, Decimal]] = []
-
-    def __len__(self) -> int:
-        return len(self._cash)
-
-    @overload
-    def __getitem__(self, at: int) -> EquityPoint: ...
-    @overload
-    def __getitem__(self, at: slice) -> list[EquityPoint]: ...
-    def __getitem__(self, at: int | slice) -> EquityPoint | list[EquityPoint]:
-        if isinstance(at, slice):
-            return [self[bar] for bar in range(len(self))[at]]
-        bar = range(len(self))[at]
-        cash, holdings = self._cash[bar], self._holdings[bar]
-        equity = EXACT.add(cash, holdings)
-        return EquityPoint(self._index[bar], cash, holdings, equity, dict(self._positions[bar]))
-
-    def __eq__(self, other: object) -> bool:
-        return isinstance(other, Sequence) and list(self) == list(other)
-
-    def __repr__(self) -> str:
-        return f"<EquityCurve of {len(self):,} points>"
-
-    def cash(self) -> Floats:
-        return np.fromiter(map(float, self._cash), float, len(self))
-
-    def to_series(self) -> "pd.Series[Any]":
-        equity = list(map(float, map(EXACT.add, self._cash, self._holdings)))
-        return pd.Series(equity, index=self._index[: len(self)], name="equity", dtype=float)
-
-
 def cash_flow(fill: FillEvent) -> Decimal:
     """What a fill adds to cash: negative for a purchase."""
-    spent = EXACT.fma(fill.side.signed(fill.quantity), fill.fill_price, fill.commission)
+    spent = fma(fill.side.signed(fill.quantity), fill.fill_price, fill.commission)
     return spent.copy_negate()
 
 
 class Portfolio:
     """Books what it is given. Whether a fill is allowed is decided before it gets here."""
 
-    def __init__(self, cash: Decimal, index: pd.DatetimeIndex) -> None:
+    def __init__(self, cash: Decimal, data: MarketData, first: int) -> None:
         self._cash = cash
         self._positions: dict[str, Decimal] = {}
         self._marked: Mapping[str, Decimal] | None = None
         self._entries: list[Trade | Adjustment] = []
-        self._holdings_value = ZERO
         self._borrow_paid = ZERO
-        self._curve = EquityCurve(index)
+        self._curve = EquityCurve(data, first)
+        self._shorts: set[str] = set()
+        self._has_changed = True  # since the last close
+        self.can_be_ruined = False  # by a move in prices, as of the last close
 
     @property
     def cash(self) -> Decimal:
@@ -127,7 +81,9 @@ class Portfolio:
     @property
     def equity(self) -> Decimal:
         """Cash plus the holdings at the last close."""
-        return EXACT.add(self._cash, self._holdings_value)
+        curve = self._curve
+        holdings = curve._value(curve._positions[-1], len(curve) - 1) if curve else ZERO
+        return add(self._cash, holdings)
 
     @property
     def positions(self) -> dict[str, Decimal]:
@@ -166,34 +122,41 @@ class Portfolio:
     def position(self, symbol: str) -> Decimal:
         return self._positions.get(symbol, ZERO)
 
-    @exact
     def book(self, fill: FillEvent) -> None:
-        position = self.position(fill.symbol) + fill.side.signed(fill.quantity)
-        self._cash += cash_flow(fill)
-        self._set_position(fill.symbol, position)
+        symbol, change = fill.symbol, fill.side.signed(fill.quantity)
+        position = add(self._positions.get(symbol, ZERO), change)
+        self._cash = add(self._cash, cash_flow(fill))
+        self._set_position(symbol, position)
         self._entries.append(Trade(fill, self._cash, position))
 
-    @exact
     def adjust(self, adjustment: Adjustment) -> None:
-        self._cash += adjustment.cash
+        self._cash = add(self._cash, adjustment.cash)
         self._set_position(adjustment.symbol, adjustment.position_after)
         self._entries.append(adjustment)
 
-    @exact
     def pay_borrow(self, fee: Decimal) -> None:
-        self._cash -= fee
-        self._borrow_paid += fee
+        self._cash, self._has_changed = subtract(self._cash, fee), True
+        self._borrow_paid = add(self._borrow_paid, fee)
 
-    def mark(self, holdings_value: Decimal) -> None:
-        self._holdings_value = holdings_value
+    def mark(self, closes: int = 1) -> None:
+        """Add the books as they stand to the curve."""
         curve = self._curve
-        curve._cash.append(self._cash)
-        curve._holdings.append(holdings_value)
-        curve._positions.append(self.held)
+        if self._has_changed:
+            curve._starts.append(curve._length)
+            curve._cash.append(self._cash)
+            curve._positions.append(self.held)
+            self._has_changed = False
+            # Prices are above zero, so equity is too, unless something is owed.
+            self.can_be_ruined = self._cash <= ZERO or bool(self._shorts)
+        curve._length += closes
 
     def _set_position(self, symbol: str, position: Decimal) -> None:
         if position:
             self._positions[symbol] = position
         else:
             self._positions.pop(symbol, None)
-        self._marked = None
+        if position < ZERO:
+            self._shorts.add(symbol)
+        else:
+            self._shorts.discard(symbol)
+        self._marked, self._has_changed = None, True

@@ -1,7 +1,7 @@
 """The event loop."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from contextlib import ExitStack
 
 from backtester.account import Account
@@ -28,7 +28,6 @@ from backtester.settings import Settings
 from backtester.strategies.prepare import prepare
 from backtester.strategy import Strategy
 from backtester.times import spell_time
-from backtester.valuation import Valuer
 
 
 class Operator(ABC):
@@ -58,7 +57,7 @@ class Simulation:
         self.data, self.strategy, self.settings = data, strategy, settings
         self.first = settings.first_bar(data)
         self.clock = Clock(data)
-        self.portfolio = Portfolio(settings.initial_cash, data.index[self.first :])
+        self.portfolio = Portfolio(settings.initial_cash, data, self.first)
         self.book = OrderBook()
         self.guard = Guard(settings.limits, settings.initial_cash)
         self.schedule = Schedule(settings.actions, data, settings.delist_after)
@@ -68,24 +67,25 @@ class Simulation:
         self.tables = {name: Releases(name, table, data) for name, table in settings.tables.items()}
         account = Account(self.portfolio, self.book, self.guard)
         self.handle = DataHandle(self.clock, account, self.schedule, self.tables)
-        self._valuer = Valuer(self.clock)
         self._queue = EventQueue(market_events(data, self.first))
 
     def run(self) -> "Simulation":
-        while self.step():
-            pass
+        self.run_until(len(self.data.timeline))
         return self
 
     def step(self) -> bool:
+        return self.run_until(self._next_tick + 1)
+
+    def run_until(self, stop: int) -> bool:
+        """Play the bars before this position in the timeline. False if the run was over."""
         if self._failure is not None:
             raise self._failure
-        bar = self._queue.next_market
-        if self.finished or bar is None:
+        if self.finished or self._queue.next_market is None:
             return False
         try:
             if not self.started:
                 self._start()
-            self._advance(bar)
+            self._play(stop)
         except BaseException as error:
             # Half a bar has happened, so going on would keep false books.
             stopped = ProbationError("This run was interrupted. Build a new Engine to run again.")
@@ -98,6 +98,10 @@ class Simulation:
             self._finish("the data ended first")
         return True
 
+    @property
+    def _next_tick(self) -> int:
+        return max(self.clock.tick + 1, self.first)
+
     def _start(self) -> None:
         self.started = True
         self.settings = prepare(self.strategy, self.data, self.settings)
@@ -105,7 +109,7 @@ class Simulation:
             self.settings = self.strategy.adapted(self.settings)
         self.tape = Tape(self.clock, self.settings)
         books = Books(self.tape, self.portfolio, self.book, self.guard, self.settings)
-        self.desk, self._broker = Desk(books), Broker(books)
+        self.desk, self._broker = Desk(books), Broker(books, self._settle)
         self._registrar = Registrar(books, self.schedule, self.first)
         if isinstance(self.strategy, Operator):
             self.strategy = self.strategy.start(self)
@@ -115,52 +119,51 @@ class Simulation:
         self.book.close(reason)
         self.at_end.close()
 
-    def _advance(self, bar: MarketEvent) -> None:
-        if self.settings.shorting and bar.previous is not None:
-            self._broker.charge_borrow(bar.timestamp.value - bar.previous.value)
-        self.clock.advance(bar.timestamp)
-        if self.clock.tick in self.schedule.by_tick:
-            self._registrar.apply_due()
-        if self.guard.active:
-            self.desk.watch_open()
-        if self.book.open:
-            for fill in self._broker.match():
-                self._queue.push(fill)
-                self._handle_next()
-        self._handle_next()
+    def _play(self, stop: int) -> None:
+        clock, queue, book, guard = self.clock, self._queue, self.book, self.guard
+        portfolio, shorting, actions = self.portfolio, self.settings.shorting, self.schedule.by_tick
+        tick = self._next_tick
+        while tick < stop and (bar := queue.next_market) is not None:
+            if shorting and bar.previous is not None:
+                self._broker.charge_borrow(bar.timestamp.value - bar.previous.value)
+            clock.move(tick, bar.timestamp)
+            if tick in actions:
+                self._registrar.apply_due()
+            if guard.active:
+                self.desk.watch_open()
+            if book.open:
+                self._broker.match()
+            queue.pop()  # the bar closes
+            portfolio.mark()
+            if portfolio.can_be_ruined and portfolio.equity <= 0:
+                self.ruined = True
+                return
+            if guard.active:
+                self.desk.watch_close()
+            decisions = self._decide(bar)
+            book.ended.clear()
+            if decisions:
+                self._submit(decisions)
+            tick += 1
 
-    def _handle_next(self) -> None:
-        event = self._queue.pop()
-        if isinstance(event, MarketEvent):
-            self._close_bar(event)
-        elif isinstance(event, FillEvent):
-            self.portfolio.book(event)
-        else:
-            self.desk.submit(event)
+    def _settle(self, fill: FillEvent) -> None:
+        self._queue.push(fill)
+        self.portfolio.book(self._queue.pop())  # type: ignore[arg-type]
 
-    def _close_bar(self, bar: MarketEvent) -> None:
-        portfolio = self.portfolio
-        portfolio.mark(self._valuer.value(portfolio.held))
-        if portfolio.equity <= 0:
-            self.ruined = True
-            return
-        if self.guard.active:
-            self.desk.watch_close()
-        decisions = self._decide(bar)
-        self.book.ended.clear()
-        if decisions:
-            for decision in decisions:
-                self._queue.push(self._dated_now(decision))
-            for _ in decisions:
-                self._handle_next()
+    def _submit(self, decisions: Sequence[object]) -> None:
+        for decision in decisions:
+            self._queue.push(self._dated_now(decision))
+        for _ in decisions:
+            self.desk.submit(self._queue.pop())  # type: ignore[arg-type]
 
     def _decide(self, bar: MarketEvent) -> list[object] | None:
         try:
-            answer = self.strategy.on_market_event(bar, self.handle)
-            if answer is None:
-                return None
-            many = isinstance(answer, Iterable) and not isinstance(answer, str | Mapping)
-            return list(answer) if many else [answer]  # type: ignore[arg-type]
+            answer: object = self.strategy.on_market_event(bar, self.handle)
+            if answer is None or type(answer) is list:
+                return answer
+            if isinstance(answer, Iterable) and not isinstance(answer, str | Mapping):
+                return list(answer)
+            return [answer]
         finally:
             if self.clock.violation is not None:
                 raise self.clock.violation
@@ -171,9 +174,10 @@ class Simulation:
                 f"on_market_event must return orders and targets, or None, not {decision!r}. "
                 "For weights, return [TargetEvent(event.timestamp, weights)]."
             )
-        if decision.timestamp != self.clock.now:
+        now = self.clock.now
+        if decision.timestamp is not now and decision.timestamp != now:
             raise ClockError(
                 f"'{decision}' is dated {spell_time(decision.timestamp)}, but it is "
-                f"{spell_time(self.clock.now)}. Date every order with event.timestamp."
+                f"{spell_time(now)}. Date every order with event.timestamp."
             )
         return decision

@@ -1,50 +1,44 @@
-"""What the holdings are worth at the close, exactly and quickly."""
+"""What holdings are worth at each close, exactly and quickly."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Iterator, Mapping
 from decimal import Decimal
+from itertools import repeat
+from operator import mul
 
-from backtester.data import Clock
-from backtester.money import EXACT, ZERO
+from backtester.data import MarketData
+from backtester.money import EXACT, ONE, ZERO, fma
 
-# Below this many holdings, preparing integers costs more than it saves.
+# With fewer prices than this to value, preparing integers costs more than it saves.
 WORTH_SCALING = 5
 
 
-class Valuer:
-    """Values each position at its last close. Where prices allow, it sums integers instead."""
+def values(
+    data: MarketData,
+    positions: Mapping[str, Decimal],
+    tick: int,
+    cash: Decimal = ZERO,
+    bars: int = 1,
+) -> Iterator[Decimal]:
+    """Cash plus each position at its last close, at every time from `tick` on.
 
-    def __init__(self, clock: Clock) -> None:
-        self._clock = clock
-        self._positions: Mapping[str, Decimal] | None = None
-        self._unscaled: Mapping[str, Decimal] = {}
-        self._scaled: list[tuple[str, int, Callable[[int], int]]] = []
-        self._places = 0
-
-    def value(self, positions: Mapping[str, Decimal]) -> Decimal:
-        """Pass the same object for as long as the positions stay the same."""
-        if positions is not self._positions:
-            self._prepare(positions)
-        total = ZERO
-        if self._scaled:
-            seen = self._clock.seen
-            whole = sum([units * close(seen[s] - 1) for s, units, close in self._scaled])
-            total = EXACT.scaleb(whole, -self._places)
-        for symbol, quantity in self._unscaled.items():
-            total = EXACT.fma(quantity, self._clock.latest(symbol, "close"), total)
-        return total
-
-    def _prepare(self, positions: Mapping[str, Decimal]) -> None:
-        self._positions, self._unscaled, self._scaled = positions, positions, []
-        if len(positions) < WORTH_SCALING:
-            return
-        tracks = self._clock.data.tracks
-        scalable = {s: closes for s in positions if (closes := tracks[s].scaled_closes)}
-        self._unscaled = {s: quantity for s, quantity in positions.items() if s not in scalable}
-        self._places = max(
-            (places - int(positions[s].as_tuple().exponent) for s, (places, _) in scalable.items()),
-            default=0,
-        )
-        self._scaled = [
-            (symbol, int(EXACT.scaleb(positions[symbol], self._places - places)), closes.item)
-            for symbol, (places, closes) in scalable.items()
-        ]
+    It is a chain of built-in iterators, so reading it runs no Python. Where prices allow, and
+    the `bars` that are sure to be read repay it, the holdings are summed as integers.
+    """
+    totals: Iterator[Decimal] = repeat(cash)
+    scalable, worth_it = [], len(positions) * bars >= WORTH_SCALING
+    for symbol, quantity in positions.items():
+        marks = data.marks(symbol)
+        if worth_it and marks.scaled:
+            scalable.append((quantity, *marks.scaled))
+        else:
+            closes = map(Decimal, map(repr, marks.floats[tick:]))
+            totals = map(fma, repeat(quantity), closes, totals)
+    if not scalable:
+        return totals
+    finest = max(places - int(quantity.as_tuple().exponent) for quantity, places, _ in scalable)
+    columns = [
+        map(mul, repeat(int(quantity.scaleb(finest - places, EXACT))), whole[tick:])
+        for quantity, places, whole in scalable
+    ]
+    sums = map(sum, zip(*columns, strict=True))
+    return map(fma, sums, repeat(ONE.scaleb(-finest, EXACT)), totals)

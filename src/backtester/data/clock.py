@@ -9,16 +9,29 @@ from backtester.data.market import MarketData
 from backtester.times import spell_time
 
 
+class Counts(dict[str, int]):
+    """Closed bars by symbol, worked out when asked for, so that unread symbols cost nothing."""
+
+    __slots__ = ("_count", "tick")
+
+    def __init__(self, data: MarketData) -> None:
+        self._count, self.tick = data.count, -1
+
+    def __missing__(self, symbol: str) -> int:
+        count = self[symbol] = self._count(symbol, self.tick)
+        return count
+
+
 class Clock:
     """A cursor over the bars. It only moves forward, and counts what has closed."""
 
     def __init__(self, data: MarketData) -> None:
         self.data = data
         self.tick = -1  # the position of now in the timeline
-        self.seen: dict[str, int] = {}  # closed bars by symbol; unlisted symbols are absent
+        self.counts = Counts(data)
         self.violation: LookaheadError | None = None
         self._now: pd.Timestamp | None = None
-        self._time_at, self._roster = data.timeline.item, data.roster
+        self._tracks, self._unbroken = data.tracks, data.unbroken
 
     @property
     def now(self) -> pd.Timestamp:
@@ -26,34 +39,42 @@ class Clock:
             raise ClockError("The clock has not started. Call advance(timestamp) first.")
         return self._now
 
+    @property
+    def seen(self) -> dict[str, int]:
+        """Closed bars by symbol. Unlisted symbols are absent."""
+        return {symbol: count for symbol in self._tracks if (count := self.counts[symbol])}
+
     def advance(self, to: pd.Timestamp) -> None:
         """Move forward to a time: the bars stamped up to it have then closed."""
-        tick, seen = self.tick + 1, self.seen
-        if tick < len(self._roster) and to.value == self._time_at(tick):
-            for symbol in self._roster[tick]:
-                seen[symbol] = seen.get(symbol, 0) + 1
-        elif self._now is not None and to < self._now:
+        if self._now is not None and to < self._now:
             raise ClockError(
                 f"The clock cannot go back from {spell_time(self._now)} to {spell_time(to)}."
             )
-        else:
-            tick = int(self.data.timeline.searchsorted(to.value, "right")) - 1
-            tracks = self.data.tracks.items()
-            seen.update({s: count for s, track in tracks if (count := track.count_until(to.value))})
-        self._now, self.tick = to, tick
+        self.move(int(self.data.timeline.searchsorted(to.value, "right")) - 1, to)
+
+    def move(self, tick: int, now: pd.Timestamp) -> None:
+        """For the event loop, which knows where in the timeline `now` is."""
+        self.tick = self.counts.tick = tick
+        self._now = now
+        self.counts.clear()
 
     def require_listed(self, symbol: str) -> None:
-        if symbol not in self.seen:
+        if not self.counts[symbol]:
             raise UnknownSymbolError(symbol, self.seen)
 
     def has_bar(self, symbol: str) -> bool:
-        latest = self.data.tracks[symbol].times.item(self.seen[symbol] - 1)
-        return bool(latest == self._time_at(self.tick))
+        if symbol in self._unbroken:
+            return True
+        latest = self._tracks[symbol].times.item(self.counts[symbol] - 1)
+        return bool(latest == self.data.timeline.item(self.tick))
 
     def previous_close(self, symbol: str) -> Decimal:
         """Of the bar before the symbol's latest."""
-        return Decimal(repr(self.data.tracks[symbol].values["close"].item(self.seen[symbol] - 2)))
+        self.require_listed(symbol)
+        return Decimal(repr(self._tracks[symbol].values["close"].item(self.counts[symbol] - 2)))
 
     def latest(self, symbol: str, field: str) -> Decimal:
         """A field of the symbol's latest bar."""
-        return Decimal(repr(self.data.tracks[symbol].values[field].item(self.seen[symbol] - 1)))
+        if not (count := self.counts[symbol]):
+            raise UnknownSymbolError(symbol, self.seen)
+        return Decimal(repr(self._tracks[symbol].values[field].item(count - 1)))

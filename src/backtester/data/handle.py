@@ -31,7 +31,7 @@ class DataHandle:
         self, clock: Clock, account: "Account", actions: Schedule, tables: Mapping[str, Releases]
     ) -> None:
         self._clock, self._account, self._actions, self._tables = clock, account, actions, tables
-        self._data, self._seen = clock.data, clock.seen
+        self._data, self._seen = clock.data, clock.counts
 
     @property
     def now(self) -> pd.Timestamp:
@@ -43,11 +43,11 @@ class DataHandle:
 
     def count(self, symbol: str) -> int:
         """How many of the symbol's bars have closed: zero if it is not listed, or not yet."""
-        return self._seen.get(symbol, 0)
+        return self._seen[symbol]
 
     def array(self, symbol: str, n: int, field: str = "close", *, adjusted: bool = False) -> Floats:
         """One field of the last `n` bars, oldest first. The fast way to read history."""
-        stop = self._seen.get(symbol, 0)
+        stop = self._seen[symbol]
         if type(n) is not int or not 0 < n <= stop or field not in FIELDS:
             self._clock.require_listed(symbol)
             _require_field(field)
@@ -80,15 +80,15 @@ class DataHandle:
         _require_field(field)
         stop = self._clock.tick + 1
         rows = slice(stop - _require_bars("the market", n, stop), stop)
-        listed = {at: s for at, s in enumerate(self._data.tracks) if s in self._seen}
+        listed = self._data.listed(stop - 1)
         values, times = (
-            self._data.panel(field)[rows].take(list(listed), axis=1),
+            self._data.panel(field)[rows].take(listed, axis=1),
             self._data.timeline[rows],
         )
-        for column, symbol in enumerate(listed.values() if adjusted else ()):
+        columns = self._data.columns.take(listed)
+        for column, symbol in enumerate(columns if adjusted else ()):
             bars = self._data.tracks[symbol].times.searchsorted(times)
             values[:, column] *= self._actions.factors(symbol, field, bars, self._seen[symbol])
-        columns = pd.Index(list(listed.values()), name="symbol")
         return pd.DataFrame(values, to_index(times, self._data.zone), columns, copy=False)
 
     def table(self, name: str) -> pd.DataFrame:

@@ -1,6 +1,7 @@
 """A validated, immutable table of bars."""
 
 import os
+from bisect import bisect_right
 from functools import cached_property
 from pathlib import Path
 from typing import Any, Self, TypeAlias, Unpack
@@ -10,9 +11,10 @@ import pandas as pd
 
 from backtester.data.errors import DataError, UnknownSymbolError
 from backtester.data.files import ReadKeywords, ReadOptions, read_frame, read_path
-from backtester.data.sheet import FIELDS, Floats, Sheet, standard_sheet
+from backtester.data.marks import Marks
+from backtester.data.sheet import FIELDS, Floats, Positions, Sheet, standard_sheet
 from backtester.errors import UsageTypeError
-from backtester.times import spell_time, to_index
+from backtester.times import Nanos, spell_time, to_index
 
 FilePath: TypeAlias = str | os.PathLike[str]
 
@@ -75,6 +77,7 @@ class MarketData:
         self._source, self._keep_headers = sheet, keep_headers
         self.tracks, self.timeline, self.zone = sheet.tracks, sheet.timeline, sheet.zone
         self._panels: dict[str, Floats] = {}
+        self._marks: dict[str, Marks] = {}
 
     @property
     def symbols(self) -> tuple[str, ...]:
@@ -128,9 +131,9 @@ class MarketData:
     @cached_property
     def roster(self) -> list[tuple[str, ...]]:
         """For each time, the symbols that have a bar then."""
-        times = np.concatenate([track.times for track in self.tracks.values()])
-        if len(times) == len(self.timeline) * len(self.tracks):
+        if len(self.unbroken) == len(self.tracks):
             return [self.symbols] * len(self.timeline)
+        times = np.concatenate([track.times for track in self.tracks.values()])
         sizes = [len(track.times) for track in self.tracks.values()]
         order = np.argsort(times, kind="stable")
         names = np.array(self.symbols, dtype=object).repeat(sizes)[order].tolist()
@@ -138,6 +141,41 @@ class MarketData:
         groups = (tuple(names[start:end]) for start, end in zip([0, *ends], ends, strict=False))
         shared: dict[tuple[str, ...], tuple[str, ...]] = {}
         return [shared.setdefault(group, group) for group in groups]
+
+    @cached_property
+    def unbroken(self) -> frozenset[str]:
+        """The symbols that have a bar at every time."""
+        return frozenset(s for s, t in self.tracks.items() if len(t.times) == len(self.timeline))
+
+    @cached_property
+    def columns(self) -> "pd.Index[str]":
+        """Of a panel."""
+        return pd.Index(self.symbols, name="symbol")
+
+    @cached_property
+    def _listing_times(self) -> Nanos:
+        return np.array([track.times[0] for track in self.tracks.values()])
+
+    def listed(self, tick: int) -> Positions:
+        """The columns of the symbols that have had a bar by this position in the timeline."""
+        return np.flatnonzero(self._listing_times <= self.timeline[tick])
+
+    def count(self, symbol: str, tick: int) -> int:
+        """The symbol's bars up to this position in the timeline."""
+        if symbol in self.unbroken:
+            return tick + 1
+        if tick < 0 or symbol not in self.tracks:
+            return 0
+        return bisect_right(self.tracks[symbol].times.data, self.timeline.item(tick))
+
+    def marks(self, symbol: str) -> Marks:
+        if symbol not in self._marks:
+            track = self.tracks[symbol]
+            closes = track.values["close"]
+            if symbol not in self.unbroken:
+                closes = closes[(track.times.searchsorted(self.timeline, "right") - 1).clip(0)]
+            self._marks[symbol] = Marks(closes)
+        return self._marks[symbol]
 
     def window(self, symbol: str, start: int, stop: int) -> pd.DataFrame:
         track = self.tracks[symbol]
@@ -148,10 +186,11 @@ class MarketData:
     def panel(self, field: str) -> Floats:
         """Times x symbols, NaN where there is no bar."""
         if field not in self._panels:
-            panel = np.full((len(self.timeline), len(self.tracks)), np.nan)
-            for column, track in enumerate(self.tracks.values()):
-                panel[self.timeline.searchsorted(track.times), column] = track.values[field]
-            self._panels[field] = panel
+            panel = np.full((len(self.tracks), len(self.timeline)), np.nan)
+            for row, (symbol, track) in zip(panel, self.tracks.items(), strict=True):
+                whole = symbol in self.unbroken
+                row[... if whole else self.timeline.searchsorted(track.times)] = track.values[field]
+            self._panels[field] = np.ascontiguousarray(panel.T)
         return self._panels[field]
 
     def until(self, time: int) -> "MarketData":

@@ -32,17 +32,6 @@ class Track:
     def count_until(self, time: int) -> int:
         return int(self.times.searchsorted(time, "right"))
 
-    @cached_property
-    def scaled_closes(self) -> tuple[int, NDArray[np.int64]] | None:
-        """Decimal places, and the closes as whole multiples of that place, if they all are."""
-        closes = self.values["close"]
-        for places in (2, 4, 6, 8):
-            whole = np.rint(closes * 10.0**places)
-            # Up to 15 digits, the decimal that rounds to a float is also its shortest spelling.
-            if whole.max() < 1e15 and np.array_equal(whole / 10.0**places, closes):
-                return places, whole.astype(np.int64)
-        return None
-
 
 @dataclass(frozen=True)
 class Provenance:

@@ -1,23 +1,25 @@
 """The second half of the order path: price, risk limits again, funding, fill."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Mapping
 from decimal import Decimal
 
 from backtester.errors import OrderError
-from backtester.events import FillEvent, Side
+from backtester.events import FillEvent, Side, fill_event
 from backtester.execution import exits
 from backtester.execution.books import Books
 from backtester.execution.costs import borrow_fee
 from backtester.execution.fills import Bar, rest_of_bar, touch
 from backtester.execution.funding import exposure, require_funded
 from backtester.execution.orders import Order, OrderState, ShareOrder, TargetOrder
-from backtester.execution.sizing import UNLIMITED, Leg, Sizer
-from backtester.money import EXACT, spell
+from backtester.execution.sizing import UNLIMITED, Sizer, Terms
+from backtester.money import add, spell, subtract
 from backtester.risk.rules import Intent
 
 
 class Broker:
-    def __init__(self, books: Books) -> None:
+    def __init__(self, books: Books, settle: Callable[[FillEvent], None]) -> None:
+        """`settle` books a fill, before the next is priced."""
+        self._settle = settle
         self._books, self._tape, self._orders = books, books.tape, books.orders
         self._clock, self._portfolio = books.tape.clock, books.portfolio
         self._daily = self._clock.data.is_daily
@@ -32,18 +34,23 @@ class Broker:
             books.guard.limits.max_gross_exposure or UNLIMITED,
         )
 
-    def match(self) -> Iterator[FillEvent]:
-        """This bar's fills. The caller books each before it asks for the next."""
+    def match(self) -> None:
+        """Make this bar's fills."""
         self._filled.clear()
         self._last_price.clear()
-        for order in sorted(self._orders.open.values(), key=_only_closes):
+        orders = [*self._orders.open.values()]
+        if len(orders) > 1:
+            orders.sort(key=_only_closes)
+        for order in orders:
             if isinstance(order, TargetOrder):
-                yield from self._rebalance(order)
+                self._rebalance(order)
             elif isinstance(order, ShareOrder) and order.is_open and self._in_session(order):
-                at_open = Bar(*[self._tape.open(order.symbol)] * 4)
+                price = self._tape.open(order.symbol)
+                at_open = Bar(price, price, price, price)
                 # A partly filled entry must not go on buying once it is stopped out.
-                for working in (*order.exits, order):
-                    yield from self._work(working, at_open)
+                for exit_order in order.exits:
+                    self._work(exit_order, at_open)
+                self._work(order, at_open)
         if not self._orders.open:
             return
         resting = [
@@ -51,7 +58,7 @@ class Broker:
         ]
         held = self._portfolio.held
         for order in self._in_order_reached(resting):
-            yield from self._work(order, self._open_to(order, held))
+            self._work(order, self._open_to(order, held))
         for order in self._orders.share_orders() if self._daily else ():
             if order.session is not None:
                 self._expire(order)
@@ -72,7 +79,7 @@ class Broker:
         def rank(order: ShareOrder) -> tuple[bool, Decimal]:
             position = self._portfolio.position(order.symbol)
             falls_first = position > 0 or (position == 0 and order.symbol not in breakouts)
-            distance = EXACT.subtract(order.level, self._tape.open(order.symbol)).copy_abs()
+            distance = subtract(order.level, self._tape.open(order.symbol)).copy_abs()
             return order.lies_below != falls_first, distance
 
         return sorted(resting, key=rank)
@@ -100,7 +107,7 @@ class Broker:
     def _expire(self, order: ShareOrder) -> None:
         self._orders.move(order, OrderState.EXPIRED, order.why(f"its day, {order.session}, ended"))
 
-    def _work(self, order: ShareOrder, bar: Bar) -> Iterator[FillEvent]:
+    def _work(self, order: ShareOrder, bar: Bar) -> None:
         if not order.is_open:
             return
         stop = None if order.triggered else order.stop
@@ -108,28 +115,28 @@ class Broker:
         if price is None or (self._tape.rules and self._left_its_lots(order)):
             return
         allowed, why_no_more = self._tape.allowance(order.symbol, order.side, price)
-        quantity = min(order.remaining, allowed)
+        quantity = allowed if allowed < order.remaining else order.remaining
         if order.parent is not None:
             quantity = min(quantity, self._portfolio.position(order.symbol).copy_abs())
         if not quantity:
             if self._tape.rules and why_no_more:
                 order.reason = order.obstacle = why_no_more
             return
-        fills = self._approved(order, {Leg(order.symbol, order.side, quantity): price}, order.limit)
-        if fills is None:
+        leg = order.symbol, order.side, quantity
+        fill = self._priced(order, leg, price, order.limit)
+        if not self._execute(order, [fill], {order.symbol: price}):
             return
-        yield from fills
-        order.filled = EXACT.add(order.filled, quantity)
-        order.remaining = EXACT.subtract(order.remaining, quantity)
+        order.filled = add(order.filled, quantity)
+        order.remaining = subtract(order.remaining, quantity)
         if order.remaining:
             reason = why_no_more or "the bar had too little volume"
             self._orders.move(order, OrderState.PARTLY_FILLED, reason)
         else:
-            self._orders.move(order, OrderState.FILLED, f"filled at {spell(fills[0].fill_price)}")
+            self._orders.move(order, OrderState.FILLED, f"filled at {spell(fill.fill_price)}")
         exits.after_fill(self._books, order, quantity)
-        by_limit = price == order.limit and price not in (bar.open, stop)
         for exit_order in order.exits:
-            yield from self._work(exit_order, rest_of_bar(order.side, price, by_limit, bar))
+            by_limit = price == order.limit and price not in (bar.open, stop)
+            self._work(exit_order, rest_of_bar(order.side, price, by_limit, bar))
 
     def _left_its_lots(self, order: ShareOrder) -> bool:
         """A split or another sale can leave an order with a quantity that the market refuses."""
@@ -140,7 +147,7 @@ class Broker:
         self._orders.move(order, OrderState.CANCELLED, reason)
         return True
 
-    def _rebalance(self, order: TargetOrder) -> Iterator[FillEvent]:
+    def _rebalance(self, order: TargetOrder) -> None:
         held = self._portfolio.held
         waiting = (
             order.symbols(held) if order.waiting is None else order.waiting
@@ -151,10 +158,10 @@ class Broker:
             return
         topped_up = frozenset(filter(self._clock.has_bar, order.underfunded))
         plan = self._sizer.plan(order.event.weights, due | topped_up, self._portfolio.cash, held)
-        fills = self._approved(order, {leg: self._tape.open(leg.symbol) for leg in plan.legs})
-        if fills is None:
+        prices = {leg.symbol: self._tape.open(leg.symbol) for leg in plan.legs}
+        fills = [self._priced(order, leg, prices[leg.symbol]) for leg in plan.legs]
+        if not self._execute(order, fills, prices):
             return
-        yield from fills
         order.traded |= bool(fills)
         order.waiting = waiting - due | plan.capped
         if self._tape.rules:
@@ -169,19 +176,19 @@ class Broker:
         for fill in fills:
             exits.cancel_stranded(self._books, fill.symbol)
 
-    def _approved(
-        self, order: Order, legs: dict[Leg, Decimal], limit: Decimal | None = None
-    ) -> list[FillEvent] | None:
-        """The fills of these legs at these market prices, or None if the order is refused."""
-        now, books = self._clock.now, self._books
-        fills = [
-            FillEvent(now, *leg, *self._tape.quote(leg, price, limit), order.id)
-            for leg, price in legs.items()
-        ]
-        prices = self._last_price | {leg.symbol: price for leg, price in legs.items()}
+    def _priced(
+        self, order: Order, leg: Terms, price: Decimal, limit: Decimal | None = None
+    ) -> FillEvent:
+        symbol, side, quantity = leg
+        quote = self._tape.quote(leg, price, limit)
+        return fill_event(self._clock.now, symbol, side, quantity, quote, order.id)
+
+    def _execute(self, order: Order, fills: list[FillEvent], prices: dict[str, Decimal]) -> bool:
+        """Book all the fills, made at these market prices, or refuse the order and book none."""
+        books = self._books
 
         def price(symbol: str) -> Decimal:
-            return prices.get(symbol) or self._tape.open(symbol)
+            return prices.get(symbol) or self._last_price.get(symbol) or self._tape.open(symbol)
 
         try:
             if books.guard.active:
@@ -194,12 +201,14 @@ class Broker:
                 self._orders.move(order, OrderState.CANCELLED, "the kill switch is on")
             else:
                 books.refuse(order, error)
-            return None
-        self._last_price = prices
-        for leg in legs:
-            self._tape.consume(leg)
-        self._filled += intents if books.guard.active else ()
-        return fills
+            return False
+        self._last_price |= prices
+        if books.guard.active:
+            self._filled += intents
+        for fill in fills:
+            self._tape.consume(fill)
+            self._settle(fill)
+        return True
 
 
 def _intent(fill: FillEvent, price: Decimal) -> Intent:

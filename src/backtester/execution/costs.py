@@ -1,7 +1,7 @@
 """Ask the cost models, and refuse answers that favour the trader."""
 
 from dataclasses import dataclass
-from decimal import Decimal
+from decimal import Decimal, getcontext, setcontext
 from typing import NamedTuple
 
 from backtester.errors import UsageError
@@ -11,12 +11,14 @@ from backtester.execution.slippage import SlippageModel
 from backtester.money import (
     BASIS_POINT,
     COST_ROUNDING,
-    EXACT,
     WIDE,
+    ZERO,
+    add,
     exact,
+    multiply,
+    subtract,
     to_exact,
     to_number,
-    under,
 )
 from backtester.times import DAY
 
@@ -32,7 +34,7 @@ class Quote(NamedTuple):
 
     @property
     def cost(self) -> Decimal:
-        return EXACT.add(self.commission, self.slippage)
+        return add(self.commission, self.slippage)
 
 
 @dataclass(frozen=True)
@@ -40,7 +42,6 @@ class Costs:
     fees: FeeModel
     slippage: SlippageModel
 
-    @under(WIDE)
     def quote(
         self,
         side: Side,
@@ -51,25 +52,29 @@ class Costs:
     ) -> Quote:
         """Slippage stops at `limit`."""
         model: object = self.slippage
+        callers = getcontext()
         try:
+            setcontext(WIDE)  # as `under` does, which would add a fifth to a quote
             paid = to_number(self.slippage.fill_price(side, quantity, price, volume), "The price")
-            lost = side.signed(EXACT.subtract(paid, price))
-            if lost < 0 or paid <= 0:
+            lost = side.signed(subtract(paid, price))
+            if lost < ZERO or paid <= ZERO:
                 raise ValueError(
                     f"It filled at {paid}. Slippage must move the price against the trader, "
                     "and leave it above zero."
                 )
             if limit is not None and side.signed(paid) > side.signed(limit):
-                paid, lost = limit, EXACT.subtract(limit, price)
+                paid, lost = limit, subtract(limit, price)
             model = self.fees
             fee = to_exact(self.fees.commission(side, quantity, paid, volume), "The fee")
-            if fee < 0:
+            if fee < ZERO:
                 raise ValueError(f"It charged {fee}. A fee cannot be negative.")
         except Exception as error:
             raise CostModelError(
                 f"{type(model).__name__} cannot price '{side} {quantity} at {price}'. {error}"
             ) from error
-        return Quote(paid, fee, EXACT.multiply(lost.copy_abs(), quantity))
+        finally:
+            setcontext(callers)
+        return Quote(paid, fee, multiply(lost.copy_abs(), quantity))
 
 
 @exact

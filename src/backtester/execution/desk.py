@@ -40,7 +40,7 @@ class Desk:
         except OrderError as error:
             self._books.refuse(order, error)
         else:
-            for older in self._replaced_by(order):
+            for older in self._replaced_by(order) if isinstance(order, TargetOrder) else ():
                 self._orders.move(older, OrderState.REPLACED, f"replaced by order {order.id}")
 
     def preview(self, event: OrderEvent) -> None:

@@ -5,7 +5,7 @@ from decimal import Decimal
 from typing import Protocol, runtime_checkable
 
 from backtester.events import Side
-from backtester.money import BASIS_POINT, EXACT, Exact, Number, not_negative, to_exact, to_number
+from backtester.money import BASIS_POINT, Exact, Number, multiply, not_negative, to_exact, to_number
 
 
 @runtime_checkable
@@ -44,8 +44,8 @@ class BpsCommission:
     def commission(
         self, side: Side, quantity: Decimal, price: Decimal, volume: Decimal | None
     ) -> Decimal:
-        rate = EXACT.multiply(self.bps, BASIS_POINT)
-        return EXACT.multiply(EXACT.multiply(quantity, price), rate)
+        rate = multiply(self.bps, BASIS_POINT)
+        return multiply(multiply(quantity, price), rate)
 
 
 @dataclass(frozen=True, init=False)
@@ -64,4 +64,4 @@ class PerShareCommission:
     def commission(
         self, side: Side, quantity: Decimal, price: Decimal, volume: Decimal | None
     ) -> Decimal:
-        return max(EXACT.multiply(quantity, self.amount), self.minimum)
+        return max(multiply(quantity, self.amount), self.minimum)

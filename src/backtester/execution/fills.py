@@ -19,22 +19,24 @@ class Bar(NamedTuple):
         return Bar(*map(side.signed, (self.open, self.low, self.high, self.close)))
 
 
-class Touch(NamedTuple):
-    price: Decimal | None  # before slippage; None if the order does not trade
-    triggered: bool  # it has no stop, or the stop was reached
+def touch(
+    side: Side, limit: Decimal | None, stop: Decimal | None, bar: Bar
+) -> tuple[Decimal | None, bool]:
+    """The price before slippage, or None, and whether the order is past any stop that it has.
 
-
-def touch(side: Side, limit: Decimal | None, stop: Decimal | None, bar: Bar) -> Touch:
-    """A stop triggers when it is touched. A limit must be traded through, or met at the open."""
+    A stop triggers when it is touched. A limit must be traded through, or met at the open.
+    """
+    if limit is None and stop is None:
+        return bar.open, True
     start, high, low, close = bar.signed(side)
     if stop is not None and start < side.signed(stop):
         if high < side.signed(stop):
-            return Touch(None, False)
+            return None, False
         # The low may have come before the trigger. Only the close is sure to come after it.
         start, low = side.signed(stop), close
     if limit is None or start <= side.signed(limit):
-        return Touch(side.signed(start), True)
-    return Touch(limit if low < side.signed(limit) else None, True)
+        return side.signed(start), True
+    return limit if low < side.signed(limit) else None, True
 
 
 def rest_of_bar(side: Side, price: Decimal, by_limit: bool, bar: Bar) -> Bar:

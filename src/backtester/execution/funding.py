@@ -4,8 +4,8 @@ from collections.abc import Callable, Mapping, Sequence
 from decimal import Decimal
 from typing import NamedTuple
 
-from backtester.events import FillEvent, Side
-from backtester.money import ZERO, exact
+from backtester.events import BUY, FillEvent
+from backtester.money import ZERO, add, fma, multiply, subtract
 from backtester.portfolio import (
     InsufficientCashError,
     InsufficientPositionError,
@@ -20,16 +20,16 @@ class Exposure(NamedTuple):
     short: Decimal  # as a positive value
 
 
-@exact
 def exposure(positions: Mapping[str, Decimal], price: Callable[[str], Decimal]) -> Exposure:
-    values = [quantity * price(symbol) for symbol, quantity in positions.items()]
-    return Exposure(
-        sum((value for value in values if value > 0), ZERO),
-        -sum((value for value in values if value < 0), ZERO),
-    )
+    long = short = ZERO
+    for symbol, quantity in positions.items():
+        if quantity > ZERO:
+            long = fma(quantity, price(symbol), long)
+        elif quantity:
+            short = fma(quantity.copy_negate(), price(symbol), short)
+    return Exposure(long, short)
 
 
-@exact
 def require_funded(
     order: object,
     fills: Sequence[FillEvent],
@@ -38,24 +38,28 @@ def require_funded(
     shorting: Shorting | None,
 ) -> None:
     """Judge the fills of one order together, one per symbol, before any is booked."""
-    when = fills[0].timestamp
-    spent = -sum(map(cash_flow, fills), ZERO)
-    after = {f.symbol: portfolio.position(f.symbol) + f.side.signed(f.quantity) for f in fills}
+    when, cash = fills[0].timestamp, portfolio.cash
+    spent, after = ZERO, {}
+    buys = buys_long = False
     for fill in fills:
-        if after[fill.symbol] < 0 and shorting is None:
-            held = portfolio.position(fill.symbol)
+        held = portfolio.position(fill.symbol)
+        position = after[fill.symbol] = add(held, fill.side.signed(fill.quantity))
+        if shorting is None and position < ZERO:
             raise InsufficientPositionError(fill.symbol, when, fill.quantity, held)
+        spent = subtract(spent, cash_flow(fill))
+        if fill.side is BUY:
+            buys, buys_long = True, buys_long or position > ZERO
 
     long, short = exposure({**portfolio.held, **after}, price) if shorting else (ZERO, ZERO)
-    bought = [after[fill.symbol] for fill in fills if fill.side is Side.BUY]
-    if any(position > 0 for position in bought):
-        available = portfolio.cash - short  # what is owed on shorts is collateral
+    if buys_long:
+        available = subtract(cash, short)  # what is owed on shorts is collateral
         if spent > available:
             raise InsufficientCashError(str(order), when, spent, available)
-    elif not bought and spent > max(portfolio.cash, ZERO):  # a fee above a sale's proceeds
-        raise InsufficientCashError(str(order), when, spent, portfolio.cash)
+    elif not buys and spent > ZERO and spent > cash:  # a fee above a sale's proceeds
+        raise InsufficientCashError(str(order), when, spent, cash)
 
     if shorting and any(fill.side.signed(after[fill.symbol]) > 0 for fill in fills):
-        limit = shorting.gross_limit * (portfolio.cash - spent + long - short)
-        if long + short > limit:
-            raise RiskLimitError.past("gross_limit", long + short, limit)
+        equity = add(subtract(cash, spent), subtract(long, short))
+        gross, limit = add(long, short), multiply(shorting.gross_limit, equity)
+        if gross > limit:
+            raise RiskLimitError.past("gross_limit", gross, limit)

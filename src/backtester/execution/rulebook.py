@@ -10,10 +10,10 @@ from numpy.typing import NDArray
 from backtester.data import Clock
 from backtester.data.actions import Actions, Dividend, Split
 from backtester.data.calendar import Schedule
-from backtester.events import OrderEvent, Side
+from backtester.events import FillEvent, OrderEvent, Side
 from backtester.execution.costs import Quote
 from backtester.execution.rules import MarketRuleError, MarketRules, TradingDay, asking, lot_of
-from backtester.execution.sizing import Leg
+from backtester.execution.sizing import Terms
 from backtester.money import EXACT, WIDE, ZERO, not_negative, spell, to_exact, under
 from backtester.times import Nanos, local_days, to_nanos
 
@@ -55,9 +55,9 @@ class Rulebook:
         worst = self.worst_price(symbol, side)
         return worst is not None and side.signed(price) >= side.signed(worst)
 
-    def record(self, leg: Leg) -> None:
-        if leg.side is Side.BUY and not self._rules.allows_same_day_sale:
-            self._bought[leg.symbol] = EXACT.add(self.locked(leg.symbol), leg.quantity)
+    def record(self, fill: FillEvent) -> None:
+        if fill.side is Side.BUY and not self._rules.allows_same_day_sale:
+            self._bought[fill.symbol] = EXACT.add(self.locked(fill.symbol), fill.quantity)
 
     def locked(self, symbol: str) -> Decimal:
         """The shares that cannot be sold on this bar, because they were bought today."""
@@ -68,10 +68,11 @@ class Rulebook:
         return ZERO if self._day_is_over[self._clock.tick] else self.locked(symbol)
 
     @under(WIDE)
-    def taxed(self, leg: Leg, quote: Quote) -> Quote:
-        value = EXACT.multiply(leg.quantity, quote.fill_price)
-        with asking(self._rules, "tax", leg.symbol):
-            answer = self._rules.tax(leg.symbol, self._clock.now.date(), leg.side, value)
+    def taxed(self, leg: Terms, quote: Quote) -> Quote:
+        symbol, side, quantity = leg
+        value = EXACT.multiply(quantity, quote.fill_price)
+        with asking(self._rules, "tax", symbol):
+            answer = self._rules.tax(symbol, self._clock.now.date(), side, value)
             tax = not_negative(to_exact(answer, "The tax"), "The tax")
         return quote._replace(commission=EXACT.add(quote.commission, tax))
 
@@ -94,7 +95,7 @@ class Rulebook:
             return None
         bar = first_bars[before]
         close = Decimal(repr(self._data.tracks[symbol].values["close"].item(bar - 1)))
-        has_opened = bar < self._clock.seen[symbol]
+        has_opened = bar < self._clock.counts[symbol]
         for action in self._actions.get(int(ticks[bar]), ()) if has_opened else ():
             if action.symbol == symbol and isinstance(action, Split):
                 close = close * action.old / action.new

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass
 from decimal import Decimal
-from typing import NamedTuple
+from typing import NamedTuple, TypeAlias
 
 from backtester.events import Side
 from backtester.execution.funding import exposure
@@ -13,6 +13,8 @@ from backtester.risk import Shorting
 
 SECANT_STEPS = 8
 UNLIMITED = Decimal("Infinity")
+
+Terms: TypeAlias = tuple[str, Side, Decimal]  # a Leg's, in a form that is quicker to build
 
 
 class Leg(NamedTuple):

@@ -9,10 +9,11 @@ from backtester.events import Side
 from backtester.money import (
     BASIS_POINT,
     COST_ROUNDING,
-    EXACT,
     ONE,
     WIDE,
     Number,
+    fma,
+    multiply,
     not_negative,
     to_number,
     under,
@@ -29,7 +30,7 @@ class SlippageModel(Protocol):
 
 
 def _moved_against(side: Side, price: Decimal, fraction: Decimal) -> Decimal:
-    return EXACT.fma(price, side.signed(fraction), price)
+    return fma(price, side.signed(fraction), price)
 
 
 @dataclass(frozen=True, init=False)
@@ -46,7 +47,7 @@ class FixedBpsSlippage:
     def fill_price(
         self, side: Side, quantity: Decimal, price: Decimal, volume: Decimal | None
     ) -> Decimal:
-        return _moved_against(side, price, EXACT.multiply(self.bps, BASIS_POINT))
+        return _moved_against(side, price, multiply(self.bps, BASIS_POINT))
 
 
 @dataclass(frozen=True, init=False)

@@ -7,13 +7,13 @@ from typing import NamedTuple
 
 from backtester.data import Clock
 from backtester.data.sheet import PRICES
-from backtester.events import Side
+from backtester.events import FillEvent, Side
 from backtester.execution.costs import Costs, Quote
 from backtester.execution.fills import Bar
 from backtester.execution.lots import Lot
 from backtester.execution.rulebook import Rulebook
-from backtester.execution.sizing import UNLIMITED, Leg
-from backtester.money import EXACT, ZERO, whole_lots
+from backtester.execution.sizing import UNLIMITED, Terms
+from backtester.money import ZERO, add, multiply, subtract, whole_lots
 from backtester.settings import Settings
 
 
@@ -53,7 +53,7 @@ class Tape:
     def bar(self, symbol: str) -> Bar:
         return Bar(*(self.clock.latest(symbol, field) for field in PRICES))
 
-    def quote(self, leg: Leg, price: Decimal, limit: Decimal | None = None) -> Quote:
+    def quote(self, leg: Terms, price: Decimal, limit: Decimal | None = None) -> Quote:
         """Slippage stops at the order's limit, and at the day's."""
         symbol, side, quantity = leg
         if self.rules is None:
@@ -75,7 +75,7 @@ class Tape:
     def sellable(self, symbol: str) -> Decimal:
         """The shares that an order placed now may sell on the next bar."""
         locked = ZERO if self.rules is None else self.rules.locked_on_next_bar(symbol)
-        return max(EXACT.subtract(self.position(symbol), locked), ZERO)
+        return max(subtract(self.position(symbol), locked), ZERO)
 
     def allowance(self, symbol: str, side: Side, price: Decimal | None = None) -> Allowance:
         """How much more may trade on this bar at this price, by default the open."""
@@ -86,22 +86,22 @@ class Tape:
             end = "upper" if side is Side.BUY else "lower"
             return Allowance(ZERO, f"{symbol} was at its {end} price limit")
         if side is Side.SELL and (locked := self.rules.locked(symbol)):
-            free = max(EXACT.subtract(self.position(symbol), locked), ZERO)
+            free = max(subtract(self.position(symbol), locked), ZERO)
             return min(volume, Allowance(free, "shares cannot be sold on the day they are bought"))
         return volume
 
-    def consume(self, leg: Leg) -> None:
+    def consume(self, fill: FillEvent) -> None:
         if self._cap is not None:
-            self._traded[leg.symbol] = EXACT.add(self._traded[leg.symbol], leg.quantity)
+            self._traded[fill.symbol] = add(self._traded[fill.symbol], fill.quantity)
         if self.rules is not None:
-            self.rules.record(leg)
+            self.rules.record(fill)
 
     def _volume_left(self, symbol: str) -> Allowance:
         if self._cap is None:
             return _ANY
         self._forget_earlier_bars()
-        share = EXACT.multiply(self._cap, self._volume(symbol) or ZERO)
-        left = whole_lots(EXACT.subtract(share, self._traded[symbol]), self.lot(symbol).step)
+        share = multiply(self._cap, self._volume(symbol) or ZERO)
+        left = whole_lots(subtract(share, self._traded[symbol]), self.lot(symbol).step)
         return Allowance(left, "the bar had too little volume")
 
     def _volume(self, symbol: str) -> Decimal | None:

@@ -1,0 +1,25 @@
+"""The prices at which a holding is valued."""
+
+from functools import cached_property
+
+import numpy as np
+
+from backtester.data.sheet import Floats
+
+
+class Marks:
+    """A symbol's last close at each time of the timeline, in views that yield Python numbers."""
+
+    def __init__(self, closes: Floats) -> None:
+        self._closes = np.ascontiguousarray(closes)
+        self.floats = self._closes.data
+
+    @cached_property
+    def scaled(self) -> tuple[int, memoryview] | None:
+        """Decimal places, and the closes as whole multiples of that place, if they all are."""
+        for places in (2, 4, 6, 8):
+            whole = np.rint(self._closes * 10.0**places)
+            # Up to 15 digits, the decimal that rounds to a float is also its shortest spelling.
+            if whole.max() < 1e15 and np.array_equal(whole / 10.0**places, self._closes):
+                return places, whole.astype(np.int64).data
+        return None
