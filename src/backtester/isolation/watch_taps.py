@@ -158,6 +158,7 @@ def _span(step: dis.Instruction) -> tuple[tuple[int, int], tuple[int, int]]:
     return (line, column), (last_line, last_column)
 
 
+@functools.lru_cache(maxsize=256)  # the same taps are put in for every call
 def _tapped(original: Callable[..., Any], listener: Listener) -> Callable[..., Any]:
     @functools.wraps(original)
     def tap(*args: Any, **kwargs: Any) -> Any:

@@ -4,19 +4,23 @@ import dataclasses
 import inspect
 import json
 import math
+import sys
 from collections.abc import Collection, Mapping
 from decimal import Decimal
 from enum import Enum
-from typing import Any
+from typing import TYPE_CHECKING, Any, TypeGuard
 
 import numpy as np
 import pandas as pd
 
-from backtester import Agent, Signal
+from backtester import Signal
 from backtester.isolation.origin import is_user_defined
 from backtester.money import EXACT
 from backtester.times import spell_time
 from verify.certificates.identity import digest
+
+if TYPE_CHECKING:
+    from backtester import Agent
 
 
 def plain(value: Any) -> Any:
@@ -65,9 +69,14 @@ def describe_strategy(code: object, params: Mapping[str, Any], rebalance: object
     }
 
 
+def is_agent(strategy: object) -> "TypeGuard[Agent]":
+    """Without importing the agents: until somebody else has, there is none."""
+    return isinstance(strategy, getattr(sys.modules.get("backtester.agents.agent"), "Agent", ()))
+
+
 def trial_key(strategy: object, compiled: bool = False) -> str:
     """What makes one trial another: an instance's code and state, or a Signal's parameters."""
-    if isinstance(strategy, Agent):
+    if is_agent(strategy):
         return digest([strategy.decide, strategy.terms], compiled)
     if not isinstance(strategy, Signal):
         return digest(strategy, compiled)

@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from backtester import Agent, MarketData, Published, Signal, Strategy, TargetEvent, UsageError
+from backtester import MarketData, Published, Signal, Strategy, TargetEvent, UsageError
 from backtester.data.sheet import Floats, Sheet
 from backtester.engine import as_strategy
 from backtester.events import ORDER_PRICES, CancelEvent, Instruction
@@ -19,7 +19,7 @@ from backtester.settings import Settings
 from backtester.simulation import Simulation
 from backtester.strategies.prepare import Headers, explaining_headers, sees_whole_table
 from backtester.strategies.signal import Rebalance
-from verify.certificates.documents import trial_key, with_defaults
+from verify.certificates.documents import is_agent, trial_key, with_defaults
 from verify.certificates.identity import digest
 from verify.sources.clocks import DEFAULT_DELAY, delayed
 from verify.subjects.crash import USER_FAULTS
@@ -86,7 +86,7 @@ class StrategySubject:
     @contextlib.contextmanager
     def _loaded(self) -> Iterator[tuple[Any, Mapping[str, Any]]]:
         with self.source.fresh() as (code, params):
-            if isinstance(code, Agent):
+            if is_agent(code):
                 raise UsageError("An Agent is judged by verify_agent, which records its one run.")
             params = params if self.variant is None else params[VARIANTS][self.variant]
             yield code, {**params, **self.overrides}
@@ -121,7 +121,7 @@ def unpacked(
         raise UsageError(f"{code.__name__} has no on_market_event(event, data) method.")
     if rebalance is not None and not is_signal:
         raise UsageError("rebalance= is for signal functions. Remove it for this strategy.")
-    if isinstance(code, Agent):
+    if is_agent(code):
         return code.decide, code.terms, None
     if isinstance(code, Signal):
         return unpacked(name, code.function, {**code.params, **params}, code.rebalance)
