@@ -20,7 +20,8 @@ class AgentThread(threading.Thread):
     def __init__(self) -> None:
         super().__init__(name="probation-agent", daemon=True)
         self._jobs: queue.SimpleQueue[tuple[Callable[[], Any], Future[None]] | None]
-        self._jobs, self._context = queue.SimpleQueue(), contextvars.copy_context()
+        self._jobs = queue.SimpleQueue()
+        self._callers_context = contextvars.copy_context()  # `_context` is Thread's own since 3.14
         self.is_busy = False
         self.start()
 
@@ -48,7 +49,7 @@ class AgentThread(threading.Thread):
 
     def run(self) -> None:
         with contextlib.suppress(TurnOver):
-            self._context.run(self._serve)
+            self._callers_context.run(self._serve)
 
     def _serve(self) -> None:
         loop = asyncio.Runner()  # which makes no event loop until one is needed
