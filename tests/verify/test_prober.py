@@ -223,6 +223,23 @@ def test_a_rewrite_changes_only_the_future_and_leaves_sound_bars(style, variant)
     assert len(MarketData(edited).to_frame()) == 280
 
 
+@pytest.mark.parametrize("later", [1, 2, 5])
+@pytest.mark.parametrize(
+    ("style", "closes", "volumes"),
+    [
+        ("shock", [132.25, 152.0875, 152.0875, 152.0875, 152.0875], [200, 200, 10, 10, 10]),
+        ("nudge", [115, 100, 100, 100, 100], [200, 10, 10, 10, 10]),
+        ("halt", [100] * 5, [0] * 5),
+    ],
+)
+def test_a_planted_event_has_its_full_size_however_few_bars_follow(style, closes, volumes, later):
+    flat = NOISE[: 3 + later].assign(open=100.0, high=100.0, low=100.0, close=100.0, volume=10.0)
+    sheet = MarketData(flat).sheet
+    future = Rewrite(int(sheet.timeline[2]), style).apply(sheet).frame[3:]
+    assert future["close"].tolist() == pytest.approx(closes[:later])
+    assert future["volume"].tolist() == volumes[:later]
+
+
 def test_a_strategy_that_reads_tables_on_intraday_bars_is_not_accused():
     class OnNews:
         def on_market_event(self, event, data):
