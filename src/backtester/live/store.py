@@ -39,7 +39,7 @@ class Store:
         with contextlib.ExitStack() as stack:
             with self._denying():
                 # A connection of its own, so that threads and forked processes share nothing.
-                db = sqlite3.connect(self.path, BUSY_SECONDS, isolation_level=None)
+                db = sqlite3.connect(self.path, timeout=BUSY_SECONDS, isolation_level=None)
                 stack.callback(db.close)
                 db.execute("PRAGMA synchronous = EXTRA")
                 is_expected = self._is_expected()  # asked first: the witness follows the commit

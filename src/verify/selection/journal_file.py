@@ -72,7 +72,7 @@ def transaction(path: Path, *, write: bool = False) -> Iterator[sqlite3.Connecti
 def _connected(path: Path, mode: str) -> Iterator[sqlite3.Connection]:
     address = f"{path.as_uri()}?mode={mode}"
     try:
-        db = sqlite3.connect(address, BUSY_SECONDS, isolation_level=None, uri=True)
+        db = sqlite3.connect(address, timeout=BUSY_SECONDS, isolation_level=None, uri=True)
         with contextlib.closing(db):
             yield db
     except (sqlite3.Error, zlib.error, OSError) as error:
