@@ -53,6 +53,7 @@ WRITERS = {
     "orc": lambda path: orc.write_table(TABLE, path),
     "arrow": write_ipc,
     "log": lambda path: write_stream(pa.OSFile(path, "ab")),
+    "mode": lambda path, mode="ab": write_stream(pa.OSFile(path, mode)),
     "out": lambda path: write_stream(pa.output_stream(path)),
     "bin": lambda path: write_stream(fs.LocalFileSystem().open_output_stream(path)),
 }

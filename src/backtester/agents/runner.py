@@ -39,6 +39,15 @@ class AgentThread(threading.Thread):
             raise error
         return True
 
+    def has_roles(self) -> bool:
+        """Whether the caller is one of several threads or tasks that share the turn."""
+        if threading.current_thread() is not self:
+            return True
+        try:
+            return len(asyncio.all_tasks()) > 1
+        except RuntimeError:  # no loop is running
+            return False
+
     def close(self) -> None:
         self._jobs.put(None)
         if not self.is_busy:

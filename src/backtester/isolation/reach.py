@@ -1,11 +1,15 @@
 """Which globals a function can get at."""
 
+import contextlib
 import dis
 import functools
 import re
+import types
 from collections.abc import Iterator
 from types import CodeType, FunctionType, ModuleType
 from typing import Any
+
+LAZY_IMPORT = getattr(types, "LazyImportType", None)  # since Python 3.15
 
 
 def nested_code(code: CodeType) -> Iterator[CodeType]:
@@ -21,6 +25,23 @@ def operands(code: CodeType, *operations: str) -> frozenset[str]:
     return frozenset(step.argval for step in steps if step.opname in operations)
 
 
+def constants(code: CodeType) -> Iterator[Any]:
+    """Since Python 3.14, small integers are part of an instruction, and `:20` is one constant."""
+    for part in nested_code(code):
+        inline = {s.argval for s in dis.get_instructions(part) if s.opname == "LOAD_SMALL_INT"}
+        yield from sorted(inline.difference(c for c in part.co_consts if type(c) is int))
+        for value in part.co_consts:
+            yield from (value.start, value.stop, value.step) if type(value) is slice else [value]
+
+
+def resolved(value: Any) -> Any:
+    """What a `lazy import` stands for, which a namespace holds only after its first use."""
+    if type(value) is LAZY_IMPORT:
+        with contextlib.suppress(ImportError):  # the code may never need it
+            return value.resolve()
+    return value
+
+
 def reached_globals(function: FunctionType) -> dict[str, Any]:
     """Those that it names, and those that it may look up by text, as `df.eval("@limit")` does."""
     code, namespace = function.__code__, function.__globals__
@@ -33,4 +54,4 @@ def reached_globals(function: FunctionType) -> dict[str, Any]:
         names.update(n for n, v in namespace.items() if isinstance(v, likely) and n[:1] != "_")
     else:
         names.update(re.findall(r"@(\w+)", texts))
-    return {name: namespace[name] for name in sorted(names & namespace.keys())}
+    return {name: resolved(namespace[name]) for name in sorted(names & namespace.keys())}

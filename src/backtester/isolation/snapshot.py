@@ -19,7 +19,7 @@ from cloudpickle import cloudpickle as by_value
 
 from backtester.errors import ProbationError
 from backtester.isolation.origin import is_user_defined, is_user_module
-from backtester.isolation.reach import operands, reached_globals
+from backtester.isolation.reach import operands, reached_globals, resolved
 
 T = TypeVar("T")
 
@@ -140,7 +140,7 @@ class _Freezer(cloudpickle.Pickler):  # type: ignore[misc]
         if isinstance(thing, functools.cached_property):  # it holds a lock before Python 3.12
             return functools.cached_property, (thing.func,), {"attrname": thing.attrname}
         if isinstance(thing, ModuleType) and is_user_module(thing):
-            state = {k: v for k, v in vars(thing).items() if k not in _IMPORT_MACHINERY}
+            state = {k: resolved(v) for k, v in vars(thing).items() if k not in _IMPORT_MACHINERY}
             return _identity, (self._shell(thing.__name__),), state, None, None, _fill_module
         if isinstance(thing, _CACHED_FUNCTION) and is_user_defined(thing):
             return _cached, (thing.__wrapped__, thing.cache_parameters())

@@ -140,7 +140,10 @@ def _call_in(frame: FrameType) -> tuple[str, set[str]]:
 
     called = value(callee) if callee else ""
     name = called if isinstance(called, str) else getattr(called, "__name__", "")
-    return name, {text for text in map(value, loads) if isinstance(text, str)}
+    # Since Python 3.13, one instruction may load two variables.
+    pairs = (load.argval for load in loads if load.opname.count("LOAD_FAST") == 2)
+    passed = [*map(value, loads), *(scope.get(variable) for pair in pairs for variable in pair)]
+    return name, {text for text in passed if isinstance(text, str)}
 
 
 @functools.lru_cache(maxsize=256)

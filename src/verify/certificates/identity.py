@@ -11,8 +11,8 @@ from decimal import Decimal
 from enum import Enum, EnumType
 from functools import cache, cached_property
 from pathlib import Path, PurePath
-from types import FunctionType, MemberDescriptorType, ModuleType
-from typing import Any
+from types import FunctionType, ModuleType, UnionType
+from typing import Any, Union, get_args, get_origin
 
 import numpy as np
 import pandas as pd
@@ -20,9 +20,10 @@ import pandas as pd
 from backtester import MarketData
 from backtester.data.sheet import FIELDS
 from backtester.isolation.origin import is_user_defined, is_user_module
-from backtester.isolation.reach import reached_globals
+from backtester.isolation.reach import reached_globals, resolved
 from backtester.money import EXACT
 from verify.certificates.late_imports import imported_by, sources_of
+from verify.certificates.members import members_of
 from verify.certificates.source_text import canonical_code, instructions
 
 # Python keeps these in a class or module by itself, and some name the file or a line.
@@ -32,6 +33,9 @@ BOOKKEEPING = {
     *("_abc_impl", "__dataclass_fields__", "__dataclass_params__", "__annotations__"),
     *("__annotate_func__", "__annotations_cache__", "__file__", "__path__", "__cached__"),
     *("__package__", "__spec__", "__loader__", "__builtins__", "__warningregistry__"),
+    *("__classdictcell__", "__conditional_annotations__", "__annotate__", "__protocol_attrs__"),
+    *("__non_callable_proto_members__", "__callable_proto_members_only__", "__closed__"),
+    *("__readonly_keys__", "__mutable_keys__", "__extra_items__"),
     # pydantic derives these from the fields and methods, and puts memory addresses in them.
     *("__pydantic_core_schema__", "__pydantic_validator__", "__pydantic_serializer__"),
     *("__pydantic_parent_namespace__", "__pydantic_decorators__", "__pydantic_setattr_handlers__"),
@@ -91,12 +95,16 @@ def column_digest(column: "pd.Series[Any]") -> str:
     """By its values: CSV keeps neither an integer's width nor a nullable type."""
     if pd.api.types.is_numeric_dtype(column) and column.hasnans:
         return digest(column.to_numpy(float, na_value=np.nan))
-    values = column.to_numpy()
+    values = _values(column)
     if values.dtype.kind in "iu" and np.can_cast(values.dtype, np.int64):
         return digest(values.astype(np.int64))
-    return digest(
-        np.where(column.isna(), np.array(None), values) if values.dtype.hasobject else values
-    )
+    return digest(values)
+
+
+def _values(column: "pd.Series[Any] | pd.Index[Any]") -> Any:
+    """Missing text is None in pandas 2, and NaN in pandas 3."""
+    values = column.to_numpy()
+    return np.where(pd.isna(values), np.array(None), values) if values.dtype.hasobject else values
 
 
 def _array(values: Any) -> list[Any]:
@@ -161,9 +169,15 @@ class _Walk:
             case pd.DataFrame():
                 return ["frame", self.describe([list(item) for item in thing.items()])]
             case pd.Series():
-                return ["series", self.describe(thing.index), self.describe(thing.to_numpy())]
+                return ["series", self.describe(thing.index), self.describe(_values(thing))]
             case pd.Index():
-                return ["index", self.describe(thing.to_numpy())]
+                return ["index", self.describe(_values(thing))]
+            case np.random.Generator() if type(thing) is np.random.Generator:
+                return ["random", self.describe(thing.bit_generator.state)]
+            case np.random.RandomState() if type(thing) is np.random.RandomState:
+                return ["random", self.describe(thing.get_state(legacy=False))]
+            case _ if get_origin(thing) in (Union, UnionType):
+                return ["union", self.describe(get_args(thing))]
             case ModuleType() if is_user_module(thing):
                 return ["module", self._members(vars(thing))]
             case ModuleType():
@@ -172,9 +186,7 @@ class _Walk:
                 return self._function(thing)
             case type() if is_user_defined(thing):
                 bases = self.describe(thing.__bases__)
-                # A copy of the class has its __slots__, but not their descriptors.
-                own = {n: m for n, m in vars(thing).items() if type(m) is not MemberDescriptorType}
-                return ["class", thing.__name__, bases, self._members(own)]
+                return ["class", thing.__name__, bases, self._members(members_of(thing))]
             case FunctionType() | type():
                 cells = thing.__closure__ if isinstance(thing, FunctionType) else None
                 made_for = self._cells(cells) if "<locals>" in thing.__qualname__ else []
@@ -194,9 +206,8 @@ class _Walk:
         return self._instance(thing)
 
     def _members(self, namespace: Mapping[str, Any]) -> dict[str, Any]:
-        return {
-            name: self.describe(namespace[name]) for name in sorted(namespace.keys() - BOOKKEEPING)
-        }
+        names = sorted(namespace.keys() - BOOKKEEPING)
+        return {name: self.describe(resolved(namespace[name])) for name in names}
 
     def _function(self, function: FunctionType) -> Any:
         self.functions.append(function)

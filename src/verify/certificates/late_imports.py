@@ -11,6 +11,7 @@ from types import FunctionType
 
 from backtester.isolation.origin import is_user_file
 from backtester.isolation.reach import nested_code, operands
+from verify.certificates.source_text import spelled
 
 IMPORTERS = {"import_module", "__import__"}
 
@@ -67,4 +68,4 @@ def _parsed(content: bytes) -> tuple[str, list[str]]:
             names += [alias.name for alias in node.names]
         elif isinstance(node, ast.ImportFrom) and node.module and not node.level:
             names.append(node.module)
-    return ast.unparse(tree), names
+    return spelled(tree), names

@@ -1,7 +1,8 @@
-"""A function's code in a form that paths, comments and line ends do not change."""
+"""A function's code in a form that paths, comments and Python's version do not change."""
 
 import ast
 import bisect
+import copy
 import dis
 import functools
 import inspect
@@ -21,12 +22,38 @@ STARRED = inspect.CO_VARARGS | inspect.CO_VARKEYWORDS
 def canonical_code(code: CodeType) -> Any:
     """Its source, if the source at hand still compiles to it. Otherwise its bytecode."""
     text = "".join(linecache.getlines(code.co_filename))
-    shape = _shape(code)
-    nodes, shapes = _definitions(text)
+    nodes, compiled = _definitions(text)
     candidates = nodes.get((code.co_firstlineno, code.co_name), [])
-    if len(candidates) == 1 and (code.co_firstlineno, shape) in shapes:
-        return ast.unparse(candidates[0])
-    return instructions(code)
+    twin = compiled.get((code.co_firstlineno, _shape(code)))
+    if twin and len(candidates) > 1:  # lambdas on one line
+        candidates = [node for node in candidates if _encloses(node, twin)][-1:]  # the innermost
+    return spelled(candidates[0]) if twin and candidates else instructions(code)
+
+
+def spelled(tree: ast.AST) -> str:
+    """Which characters `ast.unparse` escapes depends on the version of Unicode."""
+    text = ast.unparse(_FormatsAsCalls().visit(copy.deepcopy(tree)))
+    return text.encode("ascii", "backslashreplace").decode()
+
+
+class _FormatsAsCalls(ast.NodeTransformer):
+    """Each version of Python quotes an f-string in its own way."""
+
+    def visit_JoinedStr(self, node: ast.JoinedStr) -> ast.AST:
+        parts = [self.visit(part) for part in node.values if getattr(part, "value", None) != ""]
+        return ast.Call(ast.Name("<format>"), parts, [])
+
+    def visit_FormattedValue(self, node: ast.FormattedValue) -> ast.AST:
+        parts = [node.value, ast.Constant(node.conversion), node.format_spec or ast.JoinedStr([])]
+        return ast.Call(ast.Name("<field>"), [self.visit(part) for part in parts], [])
+
+
+def _encloses(function: Any, code: CodeType) -> bool:
+    if not isinstance(body := function.body, ast.expr):
+        return False
+    start, end = (body.lineno, body.col_offset), (body.end_lineno, body.end_col_offset)
+    spans: Any = (at for at in code.co_positions() if None not in at)
+    return any(start <= (top, left) < (bottom, right) <= end for top, bottom, left, right in spans)
 
 
 def instructions(code: CodeType) -> Any:
@@ -53,7 +80,7 @@ def instructions(code: CodeType) -> Any:
 def _shape(code: CodeType) -> tuple[Any, ...]:
     constants = tuple(map(_constant, code.co_consts))
     steps = code.co_code, code.co_exceptiontable
-    return steps, code.co_names, code.co_varnames, code.co_argcount, constants
+    return steps, code.co_names, code.co_varnames, code.co_freevars, code.co_argcount, constants
 
 
 def _constant(value: object) -> object:
@@ -63,7 +90,7 @@ def _constant(value: object) -> object:
 
 
 @functools.lru_cache(maxsize=32)
-def _definitions(text: str) -> tuple[dict[tuple[int, str], list[ast.AST]], set[Any]]:
+def _definitions(text: str) -> tuple[dict[tuple[int, str], list[ast.AST]], dict[Any, CodeType]]:
     """The text's functions by first line and name, and what they compile to."""
     try:
         with warnings.catch_warnings(action="ignore"):
@@ -72,11 +99,11 @@ def _definitions(text: str) -> tuple[dict[tuple[int, str], list[ast.AST]], set[A
             units = [tree, *(ast.Module([statement], []) for statement in tree.body)]
             compiled = [compile(unit, "<source>", "exec", dont_inherit=True) for unit in units]
     except (SyntaxError, ValueError):
-        return {}, set()
+        return {}, {}
     nodes: dict[tuple[int, str], list[ast.AST]] = {}
     for node in ast.walk(tree):
         if isinstance(node, DEFINITIONS):
             first = min(part.lineno for part in (node, *getattr(node, "decorator_list", ())))
             nodes.setdefault((first, getattr(node, "name", "<lambda>")), []).append(node)
     codes = (code for unit in compiled for code in nested_code(unit))
-    return nodes, {(code.co_firstlineno, _shape(code)) for code in codes}
+    return nodes, {(code.co_firstlineno, _shape(code)): code for code in codes}

@@ -10,7 +10,7 @@ from typing import Any, Protocol
 
 from backtester.data.sheet import Sheet
 from backtester.isolation.origin import is_user_module
-from backtester.isolation.reach import nested_code, reached_globals
+from backtester.isolation.reach import constants, nested_code, reached_globals
 from verify.causality.held import Held, find_held
 from verify.causality.lint import Hint, lint_source
 from verify.certificates.documents import describe_strategy
@@ -57,7 +57,7 @@ class Description:
         ]
         names = frozenset(name for part in parts for name in part.co_names)
         may_stash = bool(names & STASHING) or any(map(_assigns_to_library, functions))
-        given = [*params.values(), *(value for part in parts for value in part.co_consts)]
+        given = [*params.values(), *(value for f in functions for value in constants(f.__code__))]
         given += [
             v for f in functions for v in (*reached_globals(f).values(), *(f.__defaults__ or ()))
         ]

@@ -23,7 +23,7 @@ import pandas as pd
 
 from backtester import Engine, MarketData, Result
 from backtester.isolation.origin import is_user_defined, is_user_file, is_user_module
-from backtester.isolation.reach import nested_code, operands, reached_globals
+from backtester.isolation.reach import constants, operands, reached_globals
 from verify.causality.held.mentions import enclosed_by, imported_by, mentions_of, ships
 from verify.causality.held.objects import (
     a_kind,
@@ -183,8 +183,8 @@ class _Search:
         self._literals(f"{prefix}literal", code, function.__doc__)
 
     def _literals(self, name: str, code: CodeType, docstring: object) -> None:
-        constants = [c for part in nested_code(code) for c in part.co_consts if c is not docstring]
-        loads = (self.visit(name, c) for c in constants if not is_a(c, CodeType))
+        written = [c for c in constants(code) if c is not docstring]
+        loads = (self.visit(name, c) for c in written if not is_a(c, CodeType))
         if (values := round(sum(loads))) >= MAX_LONG:  # ordinary code has dozens of constants
             self._report(name, "container", values, f"{values:,} values written into the code")
 
