@@ -7,6 +7,7 @@ from functools import lru_cache
 
 class Field(IntEnum):
     SYMBOL = auto()
+    FIRM = auto()  # its name, or its number in some register
     PRICE = auto()  # money per share
     QUANTITY = auto()  # shares that the agent may trade
     VOLUME = auto()  # other counts of shares
@@ -26,6 +27,9 @@ _NAMES = {
     Field.ENGINE_PROSE: r"reason|message|kill_switch",
     Field.SYMBOL: r"(.*_)?(symbol|ticker|peer)s?|symbol_or_asset_id|add|remove|watchlist"
     r"|((ts|stock|sec|security|wind)_?)?codes?|.*代码",
+    Field.FIRM: r"isin|cusip|sedol|figi|cik|lei|permno|permco|gvkey|conm|name|company|issuer"
+    r"|(company|firm|issuer|entity|security|sec|stock|short|long|full)_?name"
+    r"|(公司|股票|证券)?(名称|简称|全称)",
     Field.YEAR: r"(.*_)?(year|yr|fy)|fyear|年度?|年份",
     Field.SEASON: r"((fiscal|calendar|report)_)?(quarter|qtr|month|week|weekday|day)|季度|月份",
     Field.DATE: r"(.*_)?(date|time|timestamp|period|at)|period_end(ing)?|datadate|as_?of"
