@@ -1,10 +1,10 @@
 """The equity curve."""
 
 from bisect import bisect_right
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from decimal import Decimal
-from itertools import chain, islice, repeat
+from itertools import chain
 from typing import Any, TypeAlias, overload
 
 import numpy as np
@@ -13,7 +13,7 @@ import pandas as pd
 from backtester.data import MarketData
 from backtester.data.sheet import Floats
 from backtester.money import add
-from backtester.valuation import values
+from backtester.valuation import equities, values
 
 # Positions, a bar, their value then, and the values that follow.
 _Cursor: TypeAlias = tuple[Mapping[str, Decimal] | None, int, Decimal, Iterator[Decimal]]
@@ -79,12 +79,10 @@ class EquityCurve(Sequence[EquityPoint]):
 
     def _floats(
         self, start: int, bars: int, cash: Decimal, positions: Mapping[str, Decimal]
-    ) -> Iterator[float]:
-        if not positions:
-            return repeat(float(cash), bars)
-        return map(
-            float, islice(values(self._data, positions, self._first + start, cash, bars), bars)
-        )
+    ) -> Iterable[float]:
+        if bars == 1 and positions:  # as while a short pays its fee, which changes only the cash
+            return (float(add(cash, self._value(positions, start))),)
+        return equities(self._data, positions, self._first + start, cash, bars)
 
     def _value(self, positions: Mapping[str, Decimal], bar: int) -> Decimal:
         """Closes are mostly read one after another, so the last valuation is carried on."""

@@ -23,7 +23,7 @@ from backtester.money import (
     to_exact,
     to_number,
 )
-from backtester.times import TimeLike, spell_time, to_timestamp
+from backtester.times import TimeLike, spell_time, timestamps, to_timestamp
 
 ORDER_PRICES = ("limit", "stop", "stop_loss", "take_profit")
 
@@ -103,19 +103,16 @@ class MarketEvent:
 
 def market_events(data: MarketData, first: int) -> Iterator[MarketEvent]:
     """Skips validation, which for loaded bars would cost more than the rest of an idle step."""
-    previous, new = data.index[first - 1] if first else None, object.__new__
-    start, size = first, 16  # small at first, for a run that soon skips ahead
-    while start < len(data.timeline):
-        block = slice(start, start + size)
-        for timestamp, symbols in zip(data.index[block], data.roster[block], strict=True):
-            event = new(MarketEvent)
-            fields = event.__dict__
-            fields["timestamp"] = timestamp
-            fields["symbols"] = symbols
-            fields["previous"] = previous
-            yield event
-            previous = timestamp
-        start, size = block.stop, min(4 * size, 512)
+    stamps, new = timestamps(data.timeline[max(first - 1, 0) :], data.zone), object.__new__
+    previous, roster = next(stamps) if first else None, data.roster
+    for tick, timestamp in enumerate(stamps, first):
+        event = new(MarketEvent)
+        fields = event.__dict__
+        fields["timestamp"] = timestamp
+        fields["symbols"] = roster[tick]
+        fields["previous"] = previous
+        yield event
+        previous = timestamp
 
 
 @dataclass(frozen=True, init=False)

@@ -19,6 +19,8 @@ BASIS_POINT = Decimal("0.0001")
 SMALLEST_FRACTION = Decimal("1e-8")
 # Float weights that are meant to sum to a limit may pass it by this factor.
 WEIGHT_NOISE = Decimal("1.000001")
+# Past these, an exact sum could take all the memory, or a product be too large for a float.
+SMALLEST_EXPONENT, LARGEST_EXPONENT = -1_000, 100
 
 
 def _context(digits: int, rounding: str) -> Context:
@@ -38,6 +40,7 @@ ROUND_UP = _context(34, decimal.ROUND_UP)
 
 # Exact in any context. Looking a method up on EXACT takes longer than the arithmetic.
 add, subtract, multiply, fma = EXACT.add, EXACT.subtract, EXACT.multiply, EXACT.fma
+_to_integral = EXACT.to_integral_value
 
 _FLOATS = (float, np.floating)
 
@@ -76,9 +79,9 @@ def to_exact(value: object, name: str) -> Decimal:
     return to_number(value, name)
 
 
-def to_number(value: object, name: str) -> Decimal:
+def to_number(value: object, name: str, any_size: bool = False) -> Decimal:
     """Prices, weights and rates: a float enters as its shortest decimal spelling."""
-    if type(value) is int:
+    if type(value) is int and abs(value) < 1e18:
         return Decimal(value)
     if isinstance(value, Decimal):
         number = value
@@ -95,6 +98,8 @@ def to_number(value: object, name: str) -> Decimal:
         raise UsageTypeError(f"{name} must be a number, not {value!r}.")
     if not number.is_finite():
         raise UsageError(f"{name} must be a finite number, not {value}.")
+    if not (any_size or SMALLEST_EXPONENT <= number.adjusted() < LARGEST_EXPONENT):
+        raise UsageError(f"{name} is out of range, at {number:.3g}. Check its digits.")
     return number
 
 
@@ -115,7 +120,11 @@ def to_count(value: object, name: str, least: int = 0) -> int:
         raise UsageTypeError(f"{name} must be a whole number, not {value!r}.")
     if int(value) < least:
         raise UsageError(f"{name} must be {least} or more, not {value}.")
-    return int(value)
+    return int(to_number(value, name))
+
+
+def is_whole(number: Decimal) -> bool:
+    return number == _to_integral(number)
 
 
 def whole_lots(quantity: Decimal, lot: Decimal) -> Decimal:

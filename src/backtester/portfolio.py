@@ -82,7 +82,7 @@ class Portfolio:
     def equity(self) -> Decimal:
         """Cash plus the holdings at the last close."""
         curve = self._curve
-        holdings = curve._value(curve._positions[-1], len(curve) - 1) if curve else ZERO
+        holdings = curve._value(curve._positions[-1], curve._length - 1) if curve._length else ZERO
         return add(self._cash, holdings)
 
     @property

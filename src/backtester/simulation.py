@@ -1,6 +1,7 @@
 """The event loop."""
 
 from abc import ABC, abstractmethod
+from bisect import bisect_right
 from collections.abc import Iterable, Mapping, Sequence
 from contextlib import ExitStack
 
@@ -25,9 +26,13 @@ from backtester.execution.tape import Tape
 from backtester.portfolio import Portfolio
 from backtester.risk.guard import Guard
 from backtester.settings import Settings
+from backtester.strategies import BuyAndHold, Signal
 from backtester.strategies.prepare import prepare
 from backtester.strategy import Strategy
 from backtester.times import spell_time
+
+# Restarting the stream of bars costs about as much as playing this many.
+WORTH_SKIPPING = 8
 
 
 class Operator(ABC):
@@ -61,6 +66,7 @@ class Simulation:
         self.book = OrderBook()
         self.guard = Guard(settings.limits, settings.initial_cash)
         self.schedule = Schedule(settings.actions, data, settings.delist_after)
+        self._action_ticks = sorted(self.schedule.by_tick)
         self.started = self.finished = self.ruined = False
         self._failure: Exception | None = None
         self.at_end = ExitStack()
@@ -122,7 +128,7 @@ class Simulation:
     def _play(self, stop: int) -> None:
         clock, queue, book, guard = self.clock, self._queue, self.book, self.guard
         portfolio, shorting, actions = self.portfolio, self.settings.shorting, self.schedule.by_tick
-        tick = self._next_tick
+        tick, sleeper = self._next_tick, _as_sleeper(self.strategy)
         while tick < stop and (bar := queue.next_market) is not None:
             if shorting and bar.previous is not None:
                 self._broker.charge_borrow(bar.timestamp.value - bar.previous.value)
@@ -145,6 +151,22 @@ class Simulation:
             if decisions:
                 self._submit(decisions)
             tick += 1
+            if sleeper and not (book.open or guard.active or portfolio.can_be_ruined):
+                tick, queue = self._skip_idle_bars(sleeper, tick, stop), self._queue
+
+    def _skip_idle_bars(self, sleeper: Signal | BuyAndHold, tick: int, stop: int) -> int:
+        """With no order, limit or debt to watch, a bar that nobody acts on only adds a close."""
+        if (idle := sleeper.idle_bars()) < WORTH_SKIPPING:
+            return tick
+        at = bisect_right(self._action_ticks, tick - 1)
+        last = min(stop, len(self.data.timeline)) - 1  # is played, to bring the clock there
+        wake = min(tick + idle, last, *self._action_ticks[at : at + 1])
+        if wake <= tick:
+            return tick
+        sleeper.skip(wake - tick)
+        self.portfolio.mark(wake - tick)
+        self._queue = EventQueue(market_events(self.data, wake))
+        return wake
 
     def _settle(self, fill: FillEvent) -> None:
         self._queue.push(fill)
@@ -181,3 +203,10 @@ class Simulation:
                 f"{spell_time(now)}. Date every order with event.timestamp."
             )
         return decision
+
+
+def _as_sleeper(strategy: Strategy) -> Signal | BuyAndHold | None:
+    """Our own strategies can tell when they will next act. One that a user has altered cannot."""
+    method = getattr(strategy.on_market_event, "__func__", None)
+    is_ours = method in (Signal.on_market_event, BuyAndHold.on_market_event)
+    return strategy if is_ours and isinstance(strategy, Signal | BuyAndHold) else None

@@ -1,7 +1,9 @@
 """Times as the engine keeps them (integer nanoseconds) and as people write them."""
 
 import re
+from collections.abc import Iterator
 from datetime import date, tzinfo
+from itertools import chain
 from typing import TypeAlias
 
 import numpy as np
@@ -53,6 +55,17 @@ def to_index(nanos: Nanos, zone: tzinfo | None) -> pd.DatetimeIndex:
     """An index with its own memory, so that it cannot lead back to later times."""
     index = pd.DatetimeIndex(nanos.astype("M8[ns]"), name="timestamp")
     return index if zone is None else index.tz_localize("UTC").tz_convert(zone)
+
+
+def timestamps(nanos: Nanos, zone: tzinfo | None) -> Iterator[pd.Timestamp]:
+    """Made in blocks, which halves their cost, but singly at first in case few are read."""
+    few, block = 32, 1024
+    singly = (pd.Timestamp(time, tz=zone) for time in nanos[:few].tolist())
+    blocks = (
+        to_index(nanos[start : start + block], zone).astype(object).to_numpy().tolist()
+        for start in range(few, len(nanos), block)
+    )
+    return chain(singly, chain.from_iterable(blocks))
 
 
 def spell_nanos(time: int, zone: tzinfo | None) -> str:

@@ -1,44 +1,81 @@
-"""What holdings are worth at each close, exactly and quickly."""
+"""What holdings are worth at each close, exactly and quickly.
 
-from collections.abc import Iterator, Mapping
+The answers are chains of built-in iterators, so reading them runs no Python. Where prices allow,
+holdings are summed as integers.
+"""
+
+from collections.abc import Iterable, Iterator, Mapping
 from decimal import Decimal
-from itertools import repeat
-from operator import mul
+from functools import reduce
+from itertools import islice, repeat
+from operator import mul, truediv
+from typing import TypeAlias
 
 from backtester.data import MarketData
-from backtester.money import EXACT, ONE, ZERO, fma
+from backtester.money import EXACT, ONE, ZERO, add, fma, multiply
 
 # With fewer prices than this to value, preparing integers costs more than it saves.
 WORTH_SCALING = 5
 
 
-def values(
-    data: MarketData,
-    positions: Mapping[str, Decimal],
-    tick: int,
-    cash: Decimal = ZERO,
-    bars: int = 1,
-) -> Iterator[Decimal]:
-    """Cash plus each position at its last close, at every time from `tick` on.
+# A quantity, decimal places, and its prices in units of the last place.
+_Holding: TypeAlias = tuple[Decimal, int, Iterable[int]]
 
-    It is a chain of built-in iterators, so reading it runs no Python. Where prices allow, and
-    the `bars` that are sure to be read repay it, the holdings are summed as integers.
-    """
-    totals: Iterator[Decimal] = repeat(cash)
-    scalable, worth_it = [], len(positions) * bars >= WORTH_SCALING
+
+def values(data: MarketData, positions: Mapping[str, Decimal], tick: int) -> Iterator[Decimal]:
+    """Of the positions at their last closes, at every time from `tick` on."""
+    scaled, totals = _split(data, positions, tick, ZERO, len(positions) >= WORTH_SCALING)
+    return _together(scaled, totals)
+
+
+def equities(
+    data: MarketData, positions: Mapping[str, Decimal], tick: int, cash: Decimal, bars: int
+) -> Iterator[float]:
+    """The floats nearest to cash plus `values`, for so many bars."""
+    if not positions:
+        return repeat(float(cash), bars)
+    scaled, totals = _split(data, positions, tick, cash, len(positions) * bars >= WORTH_SCALING)
+    if len(scaled) == len(positions) and _fit_floats(cash, *positions.values()):
+        sums, places = _summed([*scaled, (cash, 0, repeat(1))])
+        return map(truediv, sums, repeat(10**places, bars))
+    return map(float, islice(_together(scaled, totals), bars))
+
+
+def _fit_floats(*amounts: Decimal) -> bool:
+    """Dividing integers raises where the quotient is past the largest float."""
+    return max(map(Decimal.adjusted, amounts)) < 200
+
+
+def _split(
+    data: MarketData, positions: Mapping[str, Decimal], tick: int, cash: Decimal, scale: bool
+) -> tuple[list[_Holding], Iterator[Decimal]]:
+    """The holdings to sum as integers, and the cash plus the others."""
+    scaled: list[_Holding] = []
+    products: list[Iterator[Decimal]] = []
     for symbol, quantity in positions.items():
         marks = data.marks(symbol)
-        if worth_it and marks.scaled:
-            scalable.append((quantity, *marks.scaled))
+        if scale and marks.scaled:
+            places, prices = marks.scaled
+            scaled.append((quantity, places, prices[tick:]))
         else:
             closes = map(Decimal, map(repr, marks.floats[tick:]))
-            totals = map(fma, repeat(quantity), closes, totals)
-    if not scalable:
+            products.append(map(multiply, repeat(quantity), closes))
+    return scaled, map(reduce, repeat(add), zip(repeat(cash), *products))
+
+
+def _together(scaled: list[_Holding], totals: Iterator[Decimal]) -> Iterator[Decimal]:
+    if not scaled:
         return totals
-    finest = max(places - int(quantity.as_tuple().exponent) for quantity, places, _ in scalable)
+    sums, places = _summed(scaled)
+    return map(fma, sums, repeat(ONE.scaleb(-places, EXACT)), totals)
+
+
+def _summed(holdings: list[_Holding]) -> tuple[Iterator[int], int]:
+    """Their values in units of one decimal place, and that place."""
+    finest = max(places - int(quantity.as_tuple().exponent) for quantity, places, _ in holdings)
+    finest = max(finest, 0)
     columns = [
-        map(mul, repeat(int(quantity.scaleb(finest - places, EXACT))), whole[tick:])
-        for quantity, places, whole in scalable
+        map(mul, repeat(int(quantity.scaleb(finest - places, EXACT))), prices)
+        for quantity, places, prices in holdings
     ]
-    sums = map(sum, zip(*columns, strict=True))
-    return map(fma, sums, repeat(ONE.scaleb(-finest, EXACT)), totals)
+    return map(sum, zip(*columns, strict=False)), finest

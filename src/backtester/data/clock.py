@@ -1,5 +1,6 @@
 """Simulated time."""
 
+from bisect import bisect_right
 from decimal import Decimal
 
 import pandas as pd
@@ -12,13 +13,19 @@ from backtester.times import spell_time
 class Counts(dict[str, int]):
     """Closed bars by symbol, worked out when asked for, so that unread symbols cost nothing."""
 
-    __slots__ = ("_count", "tick")
+    __slots__ = ("_data", "_unbroken", "tick")
 
     def __init__(self, data: MarketData) -> None:
-        self._count, self.tick = data.count, -1
+        self._data, self._unbroken, self.tick = data, data.unbroken, -1
 
     def __missing__(self, symbol: str) -> int:
-        count = self[symbol] = self._count(symbol, self.tick)
+        if symbol in self._unbroken:
+            count = self.tick + 1
+        elif self.tick < 0 or (track := self._data.tracks.get(symbol)) is None:
+            count = 0
+        else:  # for one value, quicker than numpy's search
+            count = bisect_right(track.times.data, self._data.timeline.item(self.tick))
+        self[symbol] = count
         return count
 
 

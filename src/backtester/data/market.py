@@ -1,7 +1,6 @@
 """A validated, immutable table of bars."""
 
 import os
-from bisect import bisect_right
 from functools import cached_property
 from pathlib import Path
 from typing import Any, Self, TypeAlias, Unpack
@@ -159,14 +158,6 @@ class MarketData:
     def listed(self, tick: int) -> Positions:
         """The columns of the symbols that have had a bar by this position in the timeline."""
         return np.flatnonzero(self._listing_times <= self.timeline[tick])
-
-    def count(self, symbol: str, tick: int) -> int:
-        """The symbol's bars up to this position in the timeline."""
-        if symbol in self.unbroken:
-            return tick + 1
-        if tick < 0 or symbol not in self.tracks:
-            return 0
-        return bisect_right(self.tracks[symbol].times.data, self.timeline.item(tick))
 
     def marks(self, symbol: str) -> Marks:
         if symbol not in self._marks:

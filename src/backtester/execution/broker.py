@@ -10,9 +10,9 @@ from backtester.execution.books import Books
 from backtester.execution.costs import borrow_fee
 from backtester.execution.fills import Bar, rest_of_bar, touch
 from backtester.execution.funding import exposure, require_funded
-from backtester.execution.orders import Order, OrderState, ShareOrder, TargetOrder
+from backtester.execution.orders import FILLED, Order, OrderState, ShareOrder, TargetOrder
 from backtester.execution.sizing import UNLIMITED, Sizer, Terms
-from backtester.money import add, spell, subtract
+from backtester.money import ZERO, add, spell, subtract
 from backtester.risk.rules import Intent
 
 
@@ -65,7 +65,7 @@ class Broker:
 
     def charge_borrow(self, nanos: int) -> None:
         """Pay for carrying the shorts from the last close for this long."""
-        shorts = {s: quantity for s, quantity in self._portfolio.held.items() if quantity < 0}
+        shorts = {s: quantity for s, quantity in self._portfolio.held.items() if quantity < ZERO}
         if shorts and (shorting := self._books.settings.shorting):
             value = exposure(shorts, self._tape.close).short
             self._portfolio.pay_borrow(borrow_fee(value, shorting.borrow_bps, nanos))
@@ -132,7 +132,7 @@ class Broker:
             reason = why_no_more or "the bar had too little volume"
             self._orders.move(order, OrderState.PARTLY_FILLED, reason)
         else:
-            self._orders.move(order, OrderState.FILLED, f"filled at {spell(fill.fill_price)}")
+            self._orders.move(order, FILLED, f"filled at {spell(fill.fill_price)}")
         exits.after_fill(self._books, order, quantity)
         for exit_order in order.exits:
             by_limit = price == order.limit and price not in (bar.open, stop)
@@ -169,7 +169,7 @@ class Broker:
         order.underfunded = order.underfunded - topped_up | plan.underfunded
         if not order.waiting:
             reason = "rebalanced at the open" if order.traded else "no affordable trade gets closer"
-            self._orders.move(order, OrderState.FILLED, reason)
+            self._orders.move(order, FILLED, reason)
         elif order.traded:
             reason = f"still to trade: {', '.join(sorted(order.waiting))}"
             self._orders.move(order, OrderState.PARTLY_FILLED, reason)

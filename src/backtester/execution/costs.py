@@ -1,20 +1,18 @@
 """Ask the cost models, and refuse answers that favour the trader."""
 
-from dataclasses import dataclass
 from decimal import Decimal, getcontext, setcontext
 from typing import NamedTuple
 
 from backtester.errors import UsageError
-from backtester.events import Side
-from backtester.execution.fees import FeeModel
-from backtester.execution.slippage import SlippageModel
+from backtester.events import BUY, Side
+from backtester.execution.fees import BpsCommission, FeeModel, FlatCommission, PerShareCommission
+from backtester.execution.slippage import FixedBpsSlippage, SlippageModel
 from backtester.money import (
     BASIS_POINT,
     COST_ROUNDING,
     WIDE,
     ZERO,
     add,
-    exact,
     multiply,
     subtract,
     to_exact,
@@ -37,10 +35,13 @@ class Quote(NamedTuple):
         return add(self.commission, self.slippage)
 
 
-@dataclass(frozen=True)
+_BLIND_TO_VOLUME = {FlatCommission, BpsCommission, PerShareCommission, FixedBpsSlippage}
+
+
 class Costs:
-    fees: FeeModel
-    slippage: SlippageModel
+    def __init__(self, fees: FeeModel, slippage: SlippageModel) -> None:
+        self.fees, self.slippage = fees, slippage
+        self.need_volume = not {type(fees), type(slippage)} <= _BLIND_TO_VOLUME
 
     def quote(
         self,
@@ -56,7 +57,7 @@ class Costs:
         try:
             setcontext(WIDE)  # as `under` does, which would add a fifth to a quote
             paid = to_number(self.slippage.fill_price(side, quantity, price, volume), "The price")
-            lost = side.signed(subtract(paid, price))
+            lost = subtract(paid, price) if side is BUY else subtract(price, paid)
             if lost < ZERO or paid <= ZERO:
                 raise ValueError(
                     f"It filled at {paid}. Slippage must move the price against the trader, "
@@ -77,7 +78,7 @@ class Costs:
         return Quote(paid, fee, multiply(lost.copy_abs(), quantity))
 
 
-@exact
 def borrow_fee(short_value: Decimal, yearly_bps: Decimal, nanos: int) -> Decimal:
     """Calendar time over a 365-day year, rounded up to 12 significant digits."""
-    return COST_ROUNDING.divide(short_value * yearly_bps * BASIS_POINT * nanos, 365 * DAY)
+    yearly = multiply(multiply(short_value, yearly_bps), BASIS_POINT)
+    return COST_ROUNDING.divide(multiply(yearly, nanos), 365 * DAY)

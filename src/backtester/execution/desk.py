@@ -10,7 +10,7 @@ from backtester.execution.funding import exposure
 from backtester.execution.orders import Order, OrderState, ShareOrder, TargetOrder
 from backtester.execution.rules import MarketRuleError
 from backtester.execution.sizing import Sizer
-from backtester.money import ONE, ROUND_DOWN, WEIGHT_NOISE, ZERO, exact, whole_lots
+from backtester.money import ONE, ROUND_DOWN, WEIGHT_NOISE, ZERO, exact, is_whole, whole_lots
 from backtester.portfolio import InsufficientCashError, InsufficientPositionError
 from backtester.risk import RiskLimitError
 from backtester.risk.rules import Intent, reduces_risk, require_within
@@ -108,7 +108,7 @@ class Desk:
         if event.symbol in self._tape.delisted:
             raise OrderError(f"Cannot {event}: it was delisted. Trade what is in event.symbols.")
         needs_whole = not (self._books.settings.fractional or self._tape.rules)  # or else, lots
-        if needs_whole and event.quantity != int(event.quantity):
+        if needs_whole and not is_whole(event.quantity):
             raise OrderError(
                 f"'{event}' is not a whole number of shares. Pass fractional=True to allow that, "
                 "or use a TargetEvent for a share of equity."

@@ -13,14 +13,14 @@ def after_fill(books: Books, order: ShareOrder, quantity: Decimal) -> None:
         _settle(books, order, order.parent, quantity)
     elif order.stop_loss or order.take_profit:
         _protect(books, order, quantity)
-    if books.orders.open:
+    if books.orders.exits:
         cancel_stranded(books, order.symbol)
 
 
 def cancel_stranded(books: Books, symbol: str) -> None:
     position = books.portfolio.position(symbol)
-    for order in books.orders.share_orders(symbol):
-        if order.parent is not None and order.side.signed(position) >= 0:
+    for order in list(books.orders.exits.values()):
+        if order.symbol == symbol and order.side.signed(position) >= 0:
             books.orders.move(order, OrderState.CANCELLED, "its position was closed")
 
 
@@ -33,7 +33,7 @@ def _protect(books: Books, entry: ShareOrder, quantity: Decimal) -> None:
     events = [OrderEvent(*terms, stop=entry.stop_loss), OrderEvent(*terms, limit=entry.take_profit)]
     entry.exits = tuple(ShareOrder(event, entry) for event in events if event.stop or event.limit)
     for order in entry.exits:
-        books.orders.add(order)
+        books.orders.attach(order)
 
 
 def _settle(books: Books, filled: ShareOrder, entry: ShareOrder, quantity: Decimal) -> None:

@@ -44,16 +44,16 @@ class OrderStatus:
     parent: int | None = None  # the entry, for an attached stop-loss or take-profit
 
 
-class Order:
-    event: OrderEvent | TargetEvent
-    id = 0
-    forced = False  # the kill switch's own, which the strategy cannot withdraw
-    state, reason = OrderState.OPEN, "waiting for the next bar"
-    obstacle = ""  # what last kept it from filling, under market rules
+OPEN, FILLED = OrderState.OPEN, OrderState.FILLED  # quicker to read than from the enum
 
-    @property
-    def is_open(self) -> bool:
-        return self.state in TRANSITIONS
+
+class Order:
+    def __init__(self, event: OrderEvent | TargetEvent, *, forced: bool = False) -> None:
+        self.event, self.id = event, 0
+        self.forced = forced  # the kill switch's own, which the strategy cannot withdraw
+        self.state, self.is_open = OPEN, True
+        self.reason = "waiting for the next bar"
+        self.obstacle = ""  # what last kept it from filling, under market rules
 
     def why(self, ending: str) -> str:
         return f"{ending}; {self.obstacle}" if self.obstacle else ending
@@ -66,13 +66,13 @@ class ShareOrder(Order):
     """An order for a quantity. A split changes its terms, so they are kept beside the event."""
 
     event: OrderEvent
-    filled = ZERO
-    triggered = False  # the stop has been reached
-    session: date | None = None  # the day on which a day order works
-    exits: tuple["ShareOrder", ...] = ()  # the stop-loss comes first
 
     def __init__(self, event: OrderEvent, parent: "ShareOrder | None" = None) -> None:
-        self.event, self.parent = event, parent
+        Order.__init__(self, event)
+        self.parent, self.filled = parent, ZERO
+        self.triggered = False  # the stop has been reached
+        self.session: date | None = None  # the day on which a day order works
+        self.exits: tuple[ShareOrder, ...] = ()  # the stop-loss comes first
         self.symbol, self.side, self.remaining = event.symbol, event.side, event.quantity
         self.limit, self.stop = event.limit, event.stop
         self.stop_loss, self.take_profit = event.stop_loss, event.take_profit
@@ -105,9 +105,6 @@ class TargetOrder(Order):
     waiting: frozenset[str] | None = None  # after its first open: the symbols still to trade
     underfunded: frozenset[str] = frozenset()  # buys that await the cash of those
 
-    def __init__(self, event: TargetEvent, *, forced: bool = False) -> None:
-        self.event, self.forced = event, forced
-
     def symbols(self, held: Iterable[str]) -> frozenset[str]:
         """Those that it may have to trade."""
         return frozenset(held).union(s for s, weight in self.event.weights.items() if weight)
@@ -120,6 +117,7 @@ class OrderBook:
         self.instructions: list[Instruction] = []  # the strategy's own
         self.all: list[Order] = []
         self.open: dict[int, Order] = {}
+        self.exits: dict[int, ShareOrder] = {}  # of those, the stop-losses and take-profits
         self.ended: list[Order] = []  # since the strategy's last turn
 
     def add(self, order: Order) -> None:
@@ -127,12 +125,18 @@ class OrderBook:
         order.id = len(self.all)
         self.open[order.id] = order
 
+    def attach(self, order: ShareOrder) -> None:
+        self.add(order)
+        self.exits[order.id] = order
+
     def move(self, order: Order, state: OrderState, reason: str) -> None:
         if state not in TRANSITIONS.get(order.state, ()):
             raise RuntimeError(f"Order {order.id} cannot go from {order.state} to {state}.")
         order.state, order.reason = state, reason
         if state not in TRANSITIONS:
+            order.is_open = False
             self.ended.append(self.open.pop(order.id))
+            self.exits.pop(order.id, None)
 
     def share_orders(self, symbol: str | None = None) -> list[ShareOrder]:
         orders = (order for order in self.open.values() if isinstance(order, ShareOrder))

@@ -42,10 +42,10 @@ class Tape:
     def open(self, symbol: str) -> Decimal:
         """The open, or the last close of a symbol that has no bar now."""
         self._forget_earlier_bars()
-        if symbol not in self._opens:
+        if (price := self._opens.get(symbol)) is None:
             field = "open" if self.clock.has_bar(symbol) else "close"
-            self._opens[symbol] = self.clock.latest(symbol, field)
-        return self._opens[symbol]
+            price = self._opens[symbol] = self.clock.latest(symbol, field)
+        return price
 
     def close(self, symbol: str) -> Decimal:
         return self.clock.latest(symbol, "close")
@@ -56,12 +56,13 @@ class Tape:
     def quote(self, leg: Terms, price: Decimal, limit: Decimal | None = None) -> Quote:
         """Slippage stops at the order's limit, and at the day's."""
         symbol, side, quantity = leg
+        volume = self._volume(symbol) if self._costs.need_volume else None
         if self.rules is None:
-            return self._costs.quote(side, quantity, price, self._volume(symbol), limit)
+            return self._costs.quote(side, quantity, price, volume, limit)
         if not self.rules.at_limit(symbol, side, price):
             bounds = filter(None, (limit, self.rules.worst_price(symbol, side)))
             limit = min(bounds, key=side.signed, default=None)
-        quote = self._costs.quote(side, quantity, price, self._volume(symbol), limit)
+        quote = self._costs.quote(side, quantity, price, volume, limit)
         return self.rules.taxed(leg, quote)
 
     def lot(self, symbol: str) -> Lot:
@@ -79,7 +80,7 @@ class Tape:
 
     def allowance(self, symbol: str, side: Side, price: Decimal | None = None) -> Allowance:
         """How much more may trade on this bar at this price, by default the open."""
-        volume = self._volume_left(symbol)
+        volume = _ANY if self._cap is None else self._volume_left(symbol, self._cap)
         if self.rules is None:
             return volume
         if self.rules.at_limit(symbol, side, price or self.open(symbol)):
@@ -96,11 +97,9 @@ class Tape:
         if self.rules is not None:
             self.rules.record(fill)
 
-    def _volume_left(self, symbol: str) -> Allowance:
-        if self._cap is None:
-            return _ANY
+    def _volume_left(self, symbol: str, cap: Decimal) -> Allowance:
         self._forget_earlier_bars()
-        share = multiply(self._cap, self._volume(symbol) or ZERO)
+        share = multiply(cap, self._volume(symbol) or ZERO)
         left = whole_lots(subtract(share, self._traded[symbol]), self.lot(symbol).step)
         return Allowance(left, "the bar had too little volume")
 

@@ -1,5 +1,6 @@
 """The baseline."""
 
+import sys
 from collections.abc import Mapping
 
 from backtester.data import DataHandle
@@ -27,3 +28,10 @@ class BuyAndHold:
         self._waiting -= arrived
         held = {s: weight for s, weight in self.weights.items() if s not in self._waiting}
         return [TargetEvent(event.timestamp, held)]
+
+    def idle_bars(self) -> int:
+        """Internal: how many of the coming bars it is sure to do nothing on."""
+        return 0 if self._waiting else sys.maxsize
+
+    def skip(self, bars: int) -> None:
+        """Internal: it will not be called on so many idle bars."""

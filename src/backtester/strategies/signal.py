@@ -60,7 +60,8 @@ class Signal:
         self.scaled_from: float | None = None  # the first gross weight that was too large
         self._decided = ~np.isnan(self.asked[first:])
         self._weights = carried_forward(self.asked)[first:]
-        self._changed: Any = np.diff(self._weights, axis=0, prepend=0).any(axis=1).tolist()
+        changed = np.diff(self._weights, axis=0, prepend=0).any(axis=1)
+        self._changed = np.append(changed, True).tobytes()  # the extra one ends every search
         self._symbols, self._bar = data.symbols, -1
         shorting = settings.shorting or (DEFAULT_SHORTING if (self._weights < 0).any() else None)
         self._limit = float(shorting.gross_limit) if shorting else 1.0
@@ -87,6 +88,14 @@ class Signal:
                 if weights.get(s, 0) * float(size) <= 0 and s not in closing
             ]
         return [TargetEvent(event.timestamp, self._within_limit(weights))]
+
+    def idle_bars(self) -> int:
+        """Internal: how many of the coming bars it is sure to do nothing on."""
+        return 0 if self.rebalance else self._changed.find(1, self._bar + 1) - self._bar - 1
+
+    def skip(self, bars: int) -> None:
+        """Internal: it will not be called on so many idle bars."""
+        self._bar += bars
 
     def _is_due(self, event: MarketEvent) -> bool:
         if isinstance(self.rebalance, int):
