@@ -1,0 +1,119 @@
+"""The engine's speed beside its peers', and how it grows. It needs the `bench` extra.
+
+python benchmarks/engine.py [peers] [loading] [growth]
+"""
+
+import math
+import sys
+import tempfile
+from functools import partial
+from pathlib import Path
+
+import pandas as pd
+import pyarrow.csv
+import pyarrow.parquet
+
+import contenders as c
+from backtester import MarketData
+from timing import peak_megabytes, print_setting, print_table, race
+from workloads import single, universe
+
+PEERS = {"backtesting.py": c.backtesting_py, "ml4t-backtest": c.ml4t}
+unrounded = partial(universe, in_cents=False)
+# The bars, their size, the strategy and the peer.
+RUNS = {
+    "Idle, {:,} bars": (single, 100_000, c.Idle, "backtesting.py"),
+    "Mean cross on `data.array`, {:,} bars": (single, 100_000, c.MeanCross, "backtesting.py"),
+    "An order every bar, {:,} bars": (single, 20_000, c.EveryBar, "backtesting.py"),
+    "Momentum, {:,} symbols x 2,520 bars": (universe, 500, c.Momentum, "ml4t-backtest"),
+    "Momentum on unrounded prices, {:,} symbols": (unrounded, 500, c.Momentum, "ml4t-backtest"),
+    "Mean cross on `data.history`, {:,} bars": (
+        single,
+        2_000,
+        c.MeanCrossOnFrames,
+        "backtesting.py",
+    ),
+}
+SYMBOLS_LOADED, DAYS_LOADED = 2_000, 2_500
+
+
+def beside_peers():
+    for name, (make, size, strategy, peer) in RUNS.items():
+        bars = make(size)
+        ours, with_baseline, theirs = race(
+            partial(c.probation, bars, strategy),
+            partial(c.probation, bars, strategy, baseline=True),
+            partial(PEERS[peer], bars, strategy),
+        )
+        if not math.isclose(ours.answer, theirs.answer, rel_tol=1e-9):
+            sys.exit(f"{name.format(size)}: we end with {ours.answer}, {peer} {theirs.answer}.")
+        yield (
+            *(name.format(size), f"{ours.seconds:.2f}", peer, f"{theirs.seconds:.2f}"),
+            *(f"{theirs.seconds / own.seconds:.2f}" for own in (ours, with_baseline)),
+            f"{ours.answer:,.2f}",
+        )
+
+
+def saved(folder, symbols):
+    """The same bars as CSV and as Parquet."""
+    bars = universe(symbols, DAYS_LOADED)
+    table = pyarrow.table(bars.assign(date=bars["date"].astype("date32[pyarrow]")))
+    text, parquet = (Path(folder, f"{symbols}.{suffix}") for suffix in ("csv", "parquet"))
+    pyarrow.csv.write_csv(table, text, pyarrow.csv.WriteOptions(quoting_style="none"))
+    pyarrow.parquet.write_table(table, parquet)
+    return text, parquet
+
+
+def reading(read, path):
+    """An entrant that keeps nothing of what it reads."""
+    return lambda: lambda: type(read(path))
+
+
+def loading(folder):
+    text, parquet = saved(folder, SYMBOLS_LOADED)
+    formats = {
+        "CSV": (text, MarketData.from_csv, pyarrow.csv.read_csv, pd.read_csv),
+        "Parquet": (parquet, MarketData.from_parquet, pyarrow.parquet.read_table, pd.read_parquet),
+    }
+    for name, (path, *readers) in formats.items():
+        laps = race(*(reading(read, path) for read in readers))
+        yield f"{name}, {SYMBOLS_LOADED * DAYS_LOADED:,} rows", *(f"{t.seconds:.2f}" for t in laps)
+
+
+def grown(name, small, large):
+    """The first entrant's time and memory, and the second's as multiples of them."""
+    seconds = [lap.seconds for lap in race(small, large, rounds=1)]
+    memory = [peak_megabytes(entrant()) for entrant in (small, large)]
+    cells = [
+        (f"{less:.2f}", f"{more:.2f}", f"{more / less:.1f}") for less, more in (seconds, memory)
+    ]
+    return name, *cells[0], *cells[1]
+
+
+def growth(folder):
+    for name, (make, size, strategy, _) in RUNS.items():
+        entrants = (partial(c.probation, make(size * times), strategy) for times in (1, 10))
+        yield grown(name.format(size), *entrants)
+    sizes = SYMBOLS_LOADED // 10, SYMBOLS_LOADED
+    entrants = (reading(MarketData.from_csv, saved(folder, size)[0]) for size in sizes)
+    yield grown(f"Loading CSV, {sizes[0] * DAYS_LOADED:,} rows", *entrants)
+
+
+if __name__ == "__main__":
+    with tempfile.TemporaryDirectory() as folder:
+        tables = {
+            "peers": (
+                ["Work", "Ours (s)", "Peer", "Its (s)", "Ratio", "With baseline", "Final equity"],
+                beside_peers(),
+            ),
+            "loading": (["File", "Ours (s)", "pyarrow (s)", "pandas (s)"], loading(folder)),
+            "growth": (
+                ["Work", "Time (s)", "At 10x", "Growth", "Memory (MB)", "At 10x", "Growth"],
+                growth(folder),
+            ),
+        }
+        if not set(sys.argv[1:]) <= tables.keys():
+            sys.exit(__doc__)
+        print_setting("pyarrow", "backtesting", "ml4t-backtest")
+        for table in sys.argv[1:] or tables:
+            print_table(*tables[table])
