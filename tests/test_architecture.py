@@ -3,6 +3,7 @@ import importlib
 import inspect
 import pickle
 import pkgutil
+import re
 from decimal import Decimal
 
 import pytest
@@ -44,12 +45,20 @@ def test_imports_point_inward(folder, forbidden):
 def library_errors():
     for package in (backtester, verify):
         for module in pkgutil.walk_packages(package.__path__, f"{package.__name__}."):
-            if not module.name.endswith("__main__") and ".traps." not in module.name:
+            if not module.name.endswith("__main__") and ".cases." not in module.name:
                 importlib.import_module(module.name)
     errors = [backtester.ProbationError]
     for error in errors:
         errors.extend(error.__subclasses__())
     return list(dict.fromkeys(errors))
+
+
+def test_the_search_finds_every_error_that_the_source_defines():
+    files = (file for file in (ROOT / "src").rglob("*.py") if "cases" not in file.parts)
+    texts = (file.read_text(encoding="utf-8") for file in files)
+    defined = {name for text in texts for name in re.findall(r"class (\w+Error)\(", text)}
+    caught_inside = {"UnusableTableError", "IncomparableError"}
+    assert defined - caught_inside <= {kind.__name__ for kind in library_errors()}
 
 
 @pytest.mark.parametrize("kind", library_errors())

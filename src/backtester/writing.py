@@ -9,6 +9,7 @@ from pathlib import Path
 
 from backtester.data.market import FilePath
 from backtester.errors import UsageError
+from backtester.paths import to_path
 
 SHARED, PRIVATE = 0o666, 0o600  # before the umask
 
@@ -16,7 +17,7 @@ SHARED, PRIVATE = 0o666, 0o600  # before the umask
 def write_atomically(
     path: FilePath, content: str | bytes, mode: int = SHARED, overwrite: bool = True
 ) -> None:
-    target = Path(path).expanduser()
+    target = to_path(path)
     with _draft_of(target) as draft:
         if target.exists() and not target.is_file():  # a rename would do away with a device
             raise UsageError(f"Cannot write {target}: it is a folder or a device. Name a file.")
@@ -29,26 +30,45 @@ def write_atomically(
         except FileExistsError:
             raise
         except OSError:  # a file system without links
-            _write(target, content, mode)
+            _write(target, b"", mode)  # takes the name, which the finished draft then fills
+            try:
+                draft.replace(target)
+            except BaseException:
+                target.unlink()
+                raise
 
 
 def write_folder(
     folder: FilePath, files: Mapping[str, str | bytes], mode: int = SHARED, overwrite: bool = False
 ) -> None:
     """Built beside its place, then renamed. Without `overwrite`, that place must be empty."""
-    target = Path(folder).expanduser().resolve()
+    target = to_path(folder).resolve()
     with _draft_of(target) as draft, _draft_of(target) as old:
         target.parent.mkdir(parents=True, exist_ok=True)
         draft.mkdir(0o700 if mode == PRIVATE else 0o777)
         for name, content in files.items():
             _write(draft / name, content, mode)
-        if target.is_dir():
-            target.rename(old) if overwrite else target.rmdir()
         try:
+            if target.is_dir():
+                target.rename(old) if overwrite else target.rmdir()
             draft.rename(target)
         finally:
             if old.exists() and not target.exists():
                 old.rename(target)
+
+
+def append(path: Path, content: bytes, durably: bool) -> None:
+    """What does not fit, or is interrupted, is taken back."""
+    with path.open("ab", buffering=0) as file:
+        size = file.tell()
+        try:
+            while content:
+                content = content[file.write(content) :]
+        except BaseException:
+            file.truncate(size)
+            raise
+        if durably:
+            os.fsync(file.fileno())
 
 
 @contextlib.contextmanager

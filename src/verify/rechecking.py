@@ -13,6 +13,7 @@ from backtester.agents.cassette import CassetteError
 from backtester.data.actions import ActionsLike
 from backtester.data.market import DataLike, FilePath
 from backtester.execution import MarketRules
+from backtester.paths import to_path
 from verify.agents.judging import judge_agent
 from verify.case import Case
 from verify.certificates.certificate import Certificate, CertificateLike, document_of, faults_of
@@ -90,8 +91,8 @@ def recheck(
     if inputs["kind"] not in ("strategy", "agent"):
         raise UsageError(f"This certificate is for a {inputs['kind']}, which has no code to rerun.")
     saved: dict[str, Any] = {}
-    if not isinstance(certificate, Certificate) and Path(certificate).expanduser().is_dir():
-        bars, saved = saving.load(Path(certificate).expanduser())
+    if not isinstance(certificate, Certificate) and to_path(certificate).is_dir():
+        bars, saved = saving.load(to_path(certificate))
         data = bars if data is None else data
     if data is None:
         raise UsageError("Pass the data (--data), or the folder that report.save wrote.")
@@ -143,7 +144,7 @@ def _replayed(agent: object, terms: Any, case: Case, certificate: CertificateLik
         and not isinstance(certificate, Certificate)
     ):
         agent = replace(agent, cassette=Path(certificate) / saving.CASSETTE)
-    if not isinstance(agent, Agent) or not Path(agent.cassette or "").expanduser().is_file():
+    if not isinstance(agent, Agent) or not to_path(agent.cassette or "").is_file():
         raise UsageError("This certificate is an agent's. Pass its Agent, with its cassette=.")
     start, cutoff = (
         terms[name] and pd.Timestamp(terms[name]) for name in ("start", "model_cutoff")

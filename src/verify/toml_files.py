@@ -8,11 +8,12 @@ from pathlib import Path
 from typing import Any
 
 from backtester import UsageError
+from backtester.paths import to_path
 
 
 def read_text(path: Path) -> str:
     try:
-        content = path.expanduser().read_bytes()
+        content = to_path(path).read_bytes()
         utf_16 = content[:2] in (b"\xff\xfe", b"\xfe\xff")
         return content.decode("utf-16" if utf_16 else "utf-8-sig")
     except (OSError, ValueError) as error:
@@ -26,7 +27,7 @@ def read_toml(path: Path, example: str) -> dict[str, Any]:
         raise UsageError(f"{path} is empty. Write lines like {example}.")
     try:
         return tomllib.loads("\n".join(text.splitlines()), parse_float=Decimal)
-    except (ValueError, RecursionError) as error:
+    except (ValueError, ArithmeticError, RecursionError) as error:
         raise UsageError(f"{path} is not TOML: {error}. Write lines like {example}.") from None
 
 

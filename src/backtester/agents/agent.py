@@ -4,7 +4,6 @@ import hashlib
 import json
 from collections.abc import Callable, Sequence
 from dataclasses import KW_ONLY, asdict, dataclass, replace
-from pathlib import Path
 from typing import Any, get_args
 
 from backtester.agents.broker import profile_named
@@ -22,6 +21,7 @@ from backtester.data.market import FilePath
 from backtester.errors import UsageError, UsageTypeError
 from backtester.events import MarketEvent
 from backtester.money import positive, to_count, to_number
+from backtester.paths import to_path
 from backtester.settings import Settings
 from backtester.simulation import Operator, Simulation
 
@@ -108,7 +108,7 @@ class Agent(Operator):
 
     def loaded(self) -> tuple["Agent", Take]:
         """With its cassette. A replay needs no model, so the cassette's stands in for none."""
-        path = None if self.cassette is None else Path(self.cassette).expanduser().resolve()
+        path = None if self.cassette is None else to_path(self.cassette).resolve()
         old = Cassette.load(path) if path and path.exists() and path.stat().st_size else None
         agent = self
         if old and self.model is None and isinstance(name := old.terms.get("model"), str):

@@ -72,7 +72,7 @@ class Broker:
         except ToolError as error:
             message = UNKNOWN_SYMBOL if error.code == "unknown_symbol" else str(error)
             if real is not None:  # the handler's words are about real things
-                message = self._boundary.outward({"message": message})["message"]
+                (message,) = self._boundary.outward({"message": message}).values()
             raise ToolError(error.code, message) from None
 
 

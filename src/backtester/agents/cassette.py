@@ -4,7 +4,6 @@ import codecs
 import difflib
 import hashlib
 import json
-import os
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -15,7 +14,8 @@ import pandas as pd
 from backtester.agents.tool import Json
 from backtester.data.market import FilePath
 from backtester.errors import UsageError
-from backtester.writing import write_atomically
+from backtester.paths import to_path
+from backtester.writing import append, write_atomically
 
 FORMAT = "probation/cassette/1"
 KINDS = ("tool", "model", "end")
@@ -39,7 +39,7 @@ class Cassette:
     @classmethod
     def load(cls, path: FilePath) -> Self:
         """A last line that was cut short, as by a kill, is left out."""
-        file = Path(path).expanduser()
+        file = to_path(path)
         try:
             content = file.read_bytes()
             # A kill may have come in the middle of a character.
@@ -96,11 +96,8 @@ class Cassette:
         line = _line(call)
         if self.path:
             try:
-                with self.path.open("ab") as file:
-                    file.write(line.encode())
-                    if kind == "model":  # the only calls that cost money to make again
-                        file.flush()
-                        os.fsync(file.fileno())
+                # Only a model's calls cost money to make again.
+                append(self.path, line.encode(), durably=kind == "model")
             except OSError as error:
                 raise CassetteError(f"Cannot write {self.path}: {error.strerror}.") from None
         self._keep(json.loads(line))  # a copy, which the agent cannot edit afterwards

@@ -176,9 +176,10 @@ def _role(header: object) -> str:
 
 def _split(date: TimeLike, symbol: str, value: object) -> Split:
     try:
-        new, _, old = str(value).replace("/", ":").partition(":")
+        first, _, second = str(value).replace("/", ":").partition(":")
+        new, old = (Fraction(to_number(term, "split")) for term in (first, second or 1))
         # 0.333333 stands for a third; a ratio with two terms is exact as it is.
-        ratio = Fraction(new) / Fraction(old) if old else Fraction(new).limit_denominator(10_000)
+        ratio = new / old if second else new.limit_denominator(10_000)
     except (ValueError, ZeroDivisionError):
         raise UsageError(f'A split is a ratio such as 2, 0.1 or "3:2", not {value!r}.') from None
     return Split(date, symbol, ratio.numerator, ratio.denominator)

@@ -10,6 +10,7 @@ from typing import Any, TypeAlias
 
 from backtester import UsageError
 from backtester.data.market import FilePath
+from backtester.paths import to_path
 from backtester.writing import write_atomically
 from verify.certificates import signing
 from verify.certificates.documents import to_json
@@ -94,7 +95,7 @@ def document_of(certificate: CertificateLike) -> dict[str, Any]:
     if isinstance(certificate, Certificate):
         name, content = "The certificate", json.dumps(certificate._document, default=str).encode()
     elif isinstance(certificate, str | os.PathLike):
-        name, content = str(certificate), _content(Path(certificate).expanduser())
+        name, content = str(certificate), _content(to_path(certificate))
     else:
         hint = " Pass report.certificate." * hasattr(certificate, "certificate")
         raise CertificateError(
@@ -135,6 +136,9 @@ def _without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
 
 @cache
 def _validator() -> Any:
-    from jsonschema import Draft202012Validator
+    from jsonschema import Draft202012Validator, validators
 
-    return Draft202012Validator(json.loads(SCHEMA_FILE.read_bytes()))
+    # JSON Schema lets 3.0 be an integer, but it cannot serve as a position or a count.
+    types = Draft202012Validator.TYPE_CHECKER.redefine("integer", lambda _, x: type(x) is int)
+    strict = validators.extend(Draft202012Validator, type_checker=types)
+    return strict(json.loads(SCHEMA_FILE.read_bytes()))

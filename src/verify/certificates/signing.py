@@ -7,6 +7,7 @@ from typing import Any, TypeAlias
 
 from backtester import UsageError
 from backtester.data.market import FilePath
+from backtester.paths import to_path
 from backtester.writing import PRIVATE, write_atomically
 from verify.certificates.identity import canonical
 
@@ -24,7 +25,7 @@ def keygen(path: FilePath = "probation.key") -> tuple[Path, Path]:
     from cryptography.hazmat.primitives import serialization as s
     from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
 
-    private = Path(path).expanduser()
+    private = to_path(path)
     if not private.name or private.suffix == ".pub":
         raise UsageError(f"Name the private key, such as probation.key, not {str(path)!r}.")
     public = private.with_suffix(".pub")
@@ -90,7 +91,7 @@ def _pem(given: Key, kind: str) -> tuple[str, bytes]:
         name, content = "The key", given if isinstance(given, bytes) else given.encode()
     else:
         try:
-            name, content = str(given), Path(given).expanduser().read_bytes()
+            name, content = str(given), to_path(given).read_bytes()
         except (OSError, TypeError, ValueError) as error:
             cause = getattr(error, "strerror", "it is not a path")
             raise UsageError(f"Cannot read the {kind} key: {cause}. Check its path.") from None

@@ -16,6 +16,7 @@ from backtester import (
 )
 from backtester.execution import AShares
 from backtester.settings import Settings
+from verify.certificates.certificate import CertificateError
 from verify.certificates.documents import fields_of, native, plain
 from verify.certificates.identity import column_digest, digest, sha256_of
 
@@ -50,12 +51,18 @@ def rebuilt(recorded: Any) -> Any:
     """One of our own models from its fields. Any other is known by its hash alone: None."""
     if (
         not isinstance(recorded, dict)
-        or recorded.get("type") not in REBUILT
+        or str(recorded.get("type")) not in REBUILT
         or "sha256" in recorded
     ):
         return None
     fields = {name: value for name, value in recorded.items() if name != "type"}
-    return REBUILT[recorded["type"]](**fields)
+    try:
+        return REBUILT[recorded["type"]](**fields)
+    except (TypeError, ValueError) as error:
+        raise CertificateError(
+            f"The certificate's {recorded['type']} cannot be read ({error}). Verify again, or "
+            "upgrade Probation if a later one issued it."
+        ) from None
 
 
 def ordered(variants: Sequence[Mapping[str, Any]]) -> list[dict[str, Any]]:

@@ -11,6 +11,7 @@ from typer import Exit, Option
 from backtester import BpsCommission, FixedBpsSlippage, UsageError
 from backtester.data.files import ReadOptions
 from backtester.money import to_number
+from backtester.paths import to_path
 from backtester.writing import write_atomically
 from verify.cli.console import CANNOT_JUDGE, FINDING, show, show_json, working
 from verify.cli.options import DateFormat, DayFirst, DecimalMark, Json, with_flags
@@ -68,7 +69,7 @@ class Outputs:
         if self.plot and self.plot.suffix.lower() not in PICTURES:
             raise UsageError(f"--plot takes a file that ends in {', '.join(PICTURES)}.")
         for path in filter(None, (self.plot, self.save)):
-            if path.expanduser().is_dir() or not path.expanduser().parent.is_dir():
+            if to_path(path).is_dir() or not to_path(path).parent.is_dir():
                 raise UsageError(f"Cannot write {path}. Name a file in a folder that exists.")
 
     def write(self, study: "Study") -> None:

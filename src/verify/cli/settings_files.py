@@ -2,6 +2,7 @@
 
 import inspect
 import io
+import warnings
 from pathlib import Path
 
 import pandas as pd
@@ -22,14 +23,21 @@ def read_actions(path: Path) -> pd.DataFrame:
     header = next((n for n, line in enumerate(lines) if "symbol" in line.lower()), 0)
     separator = max(",;\t|", key="".join(lines[header : header + 1]).count)
     try:
-        table = pd.read_csv(
-            io.StringIO("\n".join(lines[header:])),
-            sep=separator,
-            dtype=str,
-            keep_default_na=False,
-            skipinitialspace=True,
-            index_col=False,
-        )
+        # pandas would drop the cells past the last header, and read an unquoted 1,5 as 1.
+        with warnings.catch_warnings(action="error", category=pd.errors.ParserWarning):
+            table = pd.read_csv(
+                io.StringIO("\n".join(line.rstrip(f"{separator} ") for line in lines[header:])),
+                sep=separator,
+                dtype=str,
+                keep_default_na=False,
+                skipinitialspace=True,
+                index_col=False,
+            )
+    except pd.errors.ParserWarning:
+        raise UsageError(
+            f"{path} has a row with more cells than there are headers. Write decimals with a "
+            f"point, and quote the cells that hold {separator!r}."
+        ) from None
     except ValueError as error:
         raise UsageError(f"Cannot read {path} as CSV: {error}") from None
     cells: pd.DataFrame = table.apply(lambda column: column.str.strip())

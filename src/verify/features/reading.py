@@ -23,6 +23,7 @@ from backtester.data.files.storage import Allowance, opening_bytes, read_bytes, 
 from backtester.data.files.table import Table, is_text
 from backtester.data.files.timeline import settle_times
 from backtester.data.sheet import FIELDS, Positions
+from backtester.paths import to_path
 from backtester.times import to_index
 
 _TOTAL = re.compile(r"(grand )?totals?|sum(me)?|gesamt|average|mean", re.I)
@@ -31,7 +32,7 @@ _FOOTER_ROWS = 30
 
 def read_table(path: Path, options: ReadOptions) -> tuple[pd.DataFrame, tuple[str, ...]]:
     """The table, and notes on what was skipped or assumed."""
-    path, allowance = path.expanduser(), Allowance()
+    path, allowance = to_path(path), Allowance()
     if opening_bytes(path).startswith(b"PAR1"):
         table = Table(str(path), read_parquet(path, allowance), "")
     else:

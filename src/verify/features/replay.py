@@ -10,6 +10,7 @@ from importlib import metadata
 from pathlib import Path, PureWindowsPath
 from typing import Any
 
+from backtester.paths import to_path
 from verify.certificates.documents import plain
 from verify.features.check import named
 from verify.features.folder import Recording, ReplayError, Settings
@@ -26,7 +27,7 @@ def default_root(settings: Settings) -> Path:
 
 
 def relative_to(root: Path, settings: Settings) -> Settings:
-    return _with_paths(settings, lambda path: _relative(Path(path).expanduser(), root))
+    return _with_paths(settings, lambda path: _relative(to_path(path), root))
 
 
 def hashes(settings: Settings, root: Path) -> dict[str, str]:

@@ -3,7 +3,6 @@
 import json
 from collections.abc import Mapping
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Any, Self
 
 import numpy as np
@@ -11,6 +10,7 @@ import pandas as pd
 
 from backtester.data.market import FilePath
 from backtester.errors import UsageError
+from backtester.paths import to_path
 from backtester.writing import write_atomically
 from verify.certificates.documents import to_json
 from verify.fingerprints.runs import CORRECT, MISTAKES, RUNS
@@ -63,14 +63,14 @@ class Fingerprints:
 
     @classmethod
     def load(cls, path: FilePath) -> Self:
-        text = read_text(Path(path))
+        text = read_text(to_path(path))
         try:
             document = json.loads(text)
             if document["format"] != FORMAT:
                 raise ValueError("it is in another format")
             if document["version"] == VERSION:
                 return cls._of(document)
-        except (ValueError, TypeError, KeyError, RecursionError) as error:
+        except (ValueError, TypeError, KeyError, OverflowError, RecursionError) as error:
             cause = f"it has no {error}" if isinstance(error, KeyError) else error
             raise UsageError(
                 f"{path} is not a file of fingerprints: {cause}. "
@@ -88,7 +88,7 @@ class Fingerprints:
             raise ValueError("its signals are unknown or repeated")
         t = pd.DataFrame({run: document["t"][run] for run in RUNS}, names, dtype=float)
         covariance = {
-            run: pd.DataFrame(document["covariance"][run], names, names, dtype=float)
+            run: pd.DataFrame(np.array(document["covariance"][run], float), names, names)
             for run in RUNS
         }
         months = float(document["months"])

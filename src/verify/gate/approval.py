@@ -98,7 +98,7 @@ def _approval(document: Document, params: Mapping[str, Any]) -> Approval:
         document["inputs"]["strategy"]["rebalance"],
     )
     limits = rebuilt(settings.get("limits"))
-    if limits is None and "limits" in settings:
+    if not isinstance(limits, RiskLimits) and "limits" in settings:
         raise ProbationError("Its limits are of a class of your own. Verify again with RiskLimits.")
     shorting = rebuilt(settings.get("shorting"))
     return Approval(Certificate(document), limits or RiskLimits(), params, rebalance, shorting)

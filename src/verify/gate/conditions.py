@@ -129,7 +129,11 @@ def limits(document: Document, policy: Policy) -> Iterator[str]:
 def age(document: Document, policy: Policy) -> Iterator[str]:
     if policy.max_age_days is None:
         return
-    elapsed = datetime.now(UTC) - datetime.fromisoformat(document["about"]["issued"])
+    try:
+        elapsed = datetime.now(UTC) - datetime.fromisoformat(document["about"]["issued"])
+    except (ValueError, TypeError):  # no time, or one with no zone
+        yield "The certificate's date cannot be read, so its age is unknown. Verify again."
+        return
     if elapsed < -CLOCK_SKEW:
         yield "The certificate is dated in the future. Check the clocks, and verify again."
     elif (days := elapsed / timedelta(days=1)) > policy.max_age_days:

@@ -13,7 +13,8 @@ import pandas as pd
 from backtester import MarketData, Published, UsageError
 from backtester.data.actions import KINDS
 from backtester.data.market import FilePath
-from backtester.data.sheet import FIELDS, Provenance, Sheet, Track
+from backtester.data.sheet import FIELDS, PRICES, Provenance, Sheet, Track
+from backtester.paths import to_path
 from backtester.times import to_index, to_nanos
 from backtester.writing import write_folder
 from verify.certificates.certificate import IN_FOLDER, CertificateError
@@ -33,7 +34,7 @@ ACTIONS = {kind.__name__: kind for kind in KINDS}
 def save(report: "Report", folder: FilePath, sign: Key | None = None) -> None:
     """A folder that holds an earlier report, and nothing else, is replaced."""
     assert report.case is not None
-    _require_ours(Path(folder).expanduser())
+    _require_ours(to_path(folder))
     data, settings = report.case.data, report.case.settings
     certificate = report.certificate if sign is None else report.certificate.signed(sign)
     tables = {_table_file(at): table.frame for at, table in enumerate(settings.tables.values())}
@@ -160,4 +161,18 @@ def _market_data(frames: dict[str, pd.DataFrame], layout: Any) -> MarketData:
         layout["bar_length"],
         layout["intraday"],
     )
+    _require_fitting(sheet)
     return MarketData.of_sheet(sheet)
+
+
+def _require_fitting(sheet: Sheet) -> None:
+    """No hash covers the positions that tie the bars to the table."""
+    (height, width), tracks = sheet.frame.shape, sheet.tracks.values()
+    columns = [*sheet.extras, *(at for track in tracks for at in track.columns.values())]
+    if not (
+        all(type(at) is int and 0 <= at < width for at in columns)
+        and all({*PRICES} <= track.columns.keys() <= {*FIELDS} for track in tracks)
+        and all(0 <= track.rows.min() <= track.rows.max() < height for track in tracks)
+        and len(sheet.times) == height
+    ):
+        raise UsageError(f"its {MANIFEST} does not fit its tables")

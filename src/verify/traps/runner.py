@@ -1,5 +1,6 @@
 """Put traps to the verifier, and compare its reports with their labels."""
 
+import os
 import warnings
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
@@ -12,6 +13,7 @@ from backtester import BpsCommission, FixedBpsSlippage, ProbationError
 from verify import verify_grid, verify_strategy, walk_forward
 from verify.checks.check import Category, Status
 from verify.report.report import Report
+from verify.selection.executor_worker import end_with
 from verify.traps.catalogue import Trap
 from verify.traps.markets import MARKETS, supplements
 from verify.traps.staging import staged
@@ -33,7 +35,7 @@ def run_traps(traps: Sequence[Trap], jobs: int = 1) -> Iterator[Outcome]:
         return
     from loky import ProcessPoolExecutor
 
-    with ProcessPoolExecutor(jobs) as pool:
+    with ProcessPoolExecutor(jobs, initializer=end_with, initargs=(os.getpid(),)) as pool:
         yield from pool.map(run_trap, traps)
 
 

@@ -20,7 +20,6 @@ from backtester.data.files.storage import (
     read_parquet,
     to_utf8,
 )
-from backtester.errors import UsageError
 
 _NOT_BLANK = re.compile(r"[^\s\x1a]")
 _NAME_HEADER = re.compile(r"(?i).*(name|alias|company|firm|issuer|名|简称|全称).*|security")
@@ -67,7 +66,7 @@ def read_names(path: Path) -> dict[str, tuple[str, ...]]:
             names = as_aliases(dict.fromkeys(given, ()) if is_list else given)
         else:
             names = as_aliases(_names_in_rows(text))
-    except (ValueError, UsageError, csv.Error) as error:
+    except (ValueError, RecursionError, csv.Error) as error:
         raise DataError(f"Cannot read the names in {path}: {error}") from None
     if not names:
         raise DataError(f"{path} holds no names. Write a symbol and its aliases on each line.")

@@ -20,6 +20,7 @@ from backtester.agents.tool import Json
 from backtester.agents.tools import Tools, TurnOver
 from backtester.data.market import FilePath
 from backtester.errors import ProbationError, UsageError, UsageTypeError
+from backtester.paths import to_path
 
 if TYPE_CHECKING:
     from mcp.server import Server
@@ -57,7 +58,7 @@ class Command(Outside):
                 f'"agent.py"], not {arguments!r}. No shell reads it.'
             )
         self._arguments = [os.fspath(part) for part in arguments]
-        self._attach = Path(attach).expanduser().absolute()
+        self._attach = to_path(attach).absolute()
         self.name = shlex.join(self._arguments)
 
     def __call__(self, tools: Tools) -> None:
@@ -113,7 +114,7 @@ def _running(arguments: list[str]) -> Iterator["subprocess.Popen[bytes]"]:
 
 def attached_server(file: Path) -> "Server[Any]":
     """The tools of the turn that is open now, for the command that was started for it."""
-    channel = Channel.read(file.expanduser())
+    channel = Channel.read(to_path(file))
 
     def call(name: str, arguments: Json) -> Answer:
         try:

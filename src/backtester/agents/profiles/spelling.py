@@ -19,13 +19,13 @@ def invalid(message: str) -> ToolError:
 
 
 def number(value: object) -> Decimal:
-    return to_number(value, "An amount")
+    return to_number(value, "An amount", any_size=True)
 
 
 def amount(value: object, name: str) -> Decimal:
     """An argument that must be a number above zero."""
     try:
-        parsed = positive(to_number(value, name), name)
+        parsed = positive(to_number(value, name, any_size=True), name)
     except UsageError as error:
         raise invalid(str(error)) from None
     if abs(parsed.adjusted()) > 20:

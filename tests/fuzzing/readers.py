@@ -1,0 +1,301 @@
+"""A target for each kind of file."""
+
+import contextlib
+import gzip
+import json
+import shutil
+from dataclasses import replace
+from datetime import UTC, datetime
+from functools import cache
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+from typer.testing import CliRunner
+
+from backtester import Agent, LiveGuard, MarketData, Model, RiskLimitError, RiskLimits
+from backtester.agents.audit.files import read_names
+from backtester.agents.cassette import Cassette
+from backtester.agents.masks import Masks
+from backtester.data.files import ReadOptions
+from fuzzing.damage import TEXTS, alter_database, altered, damaged, encoded, odd, spoiled
+from helpers import FIXTURES, buy, day, engine, market
+from verify import Certificate, GateError, keygen, recheck, require_pass
+from verify.certificates.certificate import id_of, sealed
+from verify.certificates.identity import data_digest, sha256_of
+from verify.certificates.signing import load_key
+from verify.cli import app
+from verify.cli.broker_tables import read_tables
+from verify.cli.settings_files import read_actions, read_limits
+from verify.features import folder as replay_folder
+from verify.features.reading import read_table
+from verify.fingerprints.saved import Fingerprints
+from verify.report import saving
+from verify.selection.journal import Journal, Trial
+
+FORMATS = FIXTURES / "formats"
+REPORT, STRATEGY = FORMATS / "report-1", FORMATS / "report-1-strategy.py"
+PUBLIC_KEY, PARAMS = FORMATS / "report-1.pub", {"lookback": 5}
+CERTIFICATE = json.loads((REPORT / "certificate.json").read_bytes())
+PRICE_FILES = sorted((FIXTURES / "price-files").glob("*.csv"))
+FRAME = market(AAA=[100, 102, 51, 52], BBB=[20, 21, 22])
+BARS = MarketData(FRAME)
+SEED = "a seed that is long enough"
+
+TARGETS = {}
+
+
+def target(function):
+    TARGETS[function.__name__] = function
+    return function
+
+
+def written(path, content):
+    path.write_bytes(content if isinstance(content, bytes) else json.dumps(content).encode())
+    return path
+
+
+def damage_file(rng, path):
+    if path.suffix == ".json" and rng.random() < 0.7:
+        return written(path, altered(rng, json.loads(path.read_bytes())))
+    return written(path, damaged(rng, path.read_bytes()))
+
+
+def require_sound(data):
+    for symbol in data.symbols:
+        bars = data.bars(symbol)
+        prices = bars[["open", "high", "low", "close"]].to_numpy()
+        assert (np.isfinite(prices) & (prices > 0)).all()
+        assert (np.diff(data.tracks[symbol].times.astype(object)) > 0).all()
+    data_digest(data)
+
+
+def price_text(rng):
+    extras = FRAME.assign(halted=False, due=FRAME["date"], note="x").to_csv(index=False).encode()
+    return spoiled(rng, rng.choice([extras, rng.choice(PRICE_FILES).read_bytes()[:1_500]]))
+
+
+@target
+def prices_csv(rng, folder):
+    content = price_text(rng)
+    content = damaged(rng, gzip.compress(content, mtime=0)) if rng.random() < 0.05 else content
+    options = rng.choice([{}, {}, {"dayfirst": True}, {"adjust": True}, {"timezone": "Asia/Tokyo"}])
+    path = written(folder / "prices.csv", content)
+    require_sound(MarketData.from_csv(path, keep_headers=rng.random() < 0.5, **options))
+
+
+@target
+def prices_parquet(rng, folder):
+    frame = FRAME.assign(extra=1)
+    try:
+        if is_odd := rng.random() < 0.5:
+            frame[rng.choice(list(frame))] = [rng.choice([odd(rng), day(0).date()])] * len(frame)
+        content = frame.set_index(rng.choice(list(frame))).to_parquet()
+    except Exception:  # Parquet cannot hold it
+        content, is_odd = FRAME.to_parquet(), False
+    path = written(folder / "prices.parquet", content if is_odd else damaged(rng, content))
+    require_sound(MarketData.from_parquet(path, keep_headers=True))
+
+
+@target
+def feature_table(rng, folder):
+    read_table(written(folder / "prices.csv", price_text(rng)), ReadOptions())
+
+
+@target
+def published_table(rng, folder):
+    content = b"published,symbol,score\n2024-01-02 09:00,AAA,1.5\n2024-01-03,BBB,2\n"
+    path = written(folder / "news.csv", spoiled(rng, content))
+    engine(BARS, {}, tables=read_tables([f"news={path}:published"])).run()
+
+
+@target
+def actions(rng, folder):
+    content = (
+        b"date,symbol,split,dividend,delisting\n"
+        b"2024-01-03,AAA,2,,\n2024-01-04,AAA,,0.5,\n2024-01-04,BBB,,,22\n"
+    )
+    table = read_actions(written(folder / "actions.csv", spoiled(rng, content)))
+    repr(engine(BARS, {0: [buy(5), buy(5, "BBB")]}, actions=table).run())
+
+
+@target
+def limits(rng, folder):
+    content = (
+        b"max_position_value = 5000\nmax_position_weight = 0.5\nmax_order_value = 900\n"
+        b'max_gross_exposure = 1\nmax_orders_per_day = 3\nmax_drawdown = "0.2"\n'
+        b'max_daily_loss = 0.1\nallowed_symbols = ["AAA"]\nliquidate = true\n'
+    )
+    given = read_limits(written(folder / "limits.toml", spoiled(rng, content)))
+    repr(engine(BARS, {0: [buy(5), buy(50)]}, limits=given, on_reject="record").run())
+
+
+def approves(certificate, public_key=None, policy=None):
+    """The gate turns any fault into a refusal, but must have foreseen it."""
+    try:
+        require_pass(certificate, STRATEGY, public_key, policy, params=PARAMS)
+    except GateError as error:
+        if "It could not be checked" in str(error):
+            raise AssertionError(error) from None
+        return False
+    return True
+
+
+@target
+def certificate(rng, folder):
+    path = damage_file(rng, Path(shutil.copy(REPORT / "certificate.json", folder)))
+    assert not approves(path, PUBLIC_KEY) or json.loads(path.read_bytes()) == CERTIFICATE
+    assert sealed(Certificate.load(path).to_dict()) == sealed(CERTIFICATE)
+
+
+def forged(rng, folder):
+    """Odd values under an id and a digest that fit them."""
+    part = rng.choice(["inputs", "inputs", "inputs", "run", "about", "checks"])
+    document = CERTIFICATE | {part: altered(rng, CERTIFICATE[part])}
+    document["id"] = id_of(document["inputs"], document["verdict"])
+    return written(folder / "certificate.json", sealed(document))
+
+
+@target
+def forged_certificate(rng, folder):
+    path = forged(rng, folder)
+    approves(path, policy={"max_age_days": 10**5})
+    assert not approves(path, PUBLIC_KEY)
+    repr(Certificate.load(path))
+
+
+@cache
+def saved_bars():
+    return saving.load(REPORT)
+
+
+@target
+def forged_recheck(rng, folder):
+    bars, options = saved_bars()
+    repr(recheck(forged(rng, folder), STRATEGY, bars, timeout=None, **options))
+
+
+@target
+def policy(rng, folder):
+    content = (
+        b"min_cost_bps = 1\nmin_years = 1.0\nmin_fills = 30\nmin_return = 0\nmax_breaches = 0\n"
+        b"min_confidence = 0.95\nmin_sharpe_margin = 0\nrequire_limits = true\nmax_age_days = 1e5\n"
+    )
+    path = written(folder / "policy.toml", spoiled(rng, content))
+    if not approves(REPORT, policy=path):
+        raise GateError([])
+
+
+@target
+def keys(rng, folder):
+    trusted = load_key(PUBLIC_KEY, "public")
+    public = written(folder / "damaged.pub", damaged(rng, PUBLIC_KEY.read_bytes()))
+    assert not approves(REPORT, public) or load_key(public, "public") == trusted
+    private, _ = keygen(folder / "new.key")
+    Certificate(CERTIFICATE).save(folder / "signed.json", sign=damage_file(rng, private))
+    assert not approves(folder / "signed.json", PUBLIC_KEY)
+
+
+@target
+def saved_report(rng, folder):
+    report = shutil.copytree(REPORT, folder / "report")
+    names = [saving.MANIFEST] * 3 + [saving.BARS, saving.FRAME, saving.ROWS]
+    damage_file(rng, report / rng.choice(names))
+    if outcome := recheck(report, STRATEGY, timeout=None):
+        assert outcome.report.certificate.id == CERTIFICATE["id"]
+
+
+@target
+def replay(rng, folder):
+    project = shutil.copytree(FIXTURES / "replay-v1", folder / "project")
+    path = project / "saved" / replay_folder.MANIFEST
+    if rng.random() < 0.2:
+        damage_file(rng, rng.choice([path, path.with_name(replay_folder.ROWS)]))
+    else:
+        manifest = json.loads(path.read_bytes())
+        part = rng.choice(["settings", "settings", "files", "outcome", "versions"])
+        manifest[part] = altered(rng, manifest[part])
+        manifest["sha256"] = sha256_of({name: manifest[name] for name in replay_folder.SHAPE})
+        written(path, manifest)
+    arguments = ["replay", str(path.parent), "--root", str(project), "--timeout", "0"]
+    outcome = CliRunner().invoke(app, arguments, catch_exceptions=False)
+    assert "Probation itself failed" not in outcome.output, outcome.output
+    if outcome.exit_code == 2:
+        raise replay_folder.ReplayError(outcome.output)
+
+
+def decide(tools):
+    tools.ask([{"role": "user", "content": "Buy?"}])
+    tools.call("place_order", {"symbol": "AAA", "side": "buy", "quantity": 1})
+
+
+def answer(request):
+    return {"role": "assistant", "content": "Yes."}
+
+
+@target
+def cassette(rng, folder):
+    path = folder / "calls.jsonl"
+    agent = Agent(decide, model=Model(answer, "scripted"), cassette=path)
+    engine(BARS, agent).run()
+    if rng.random() < 0.3:
+        damage_file(rng, path)
+    else:
+        lines = path.read_bytes().splitlines()
+        at = rng.choice([0, rng.randrange(len(lines))])
+        lines[at] = json.dumps(altered(rng, json.loads(lines[at]))).encode()
+        written(path, b"\n".join(lines) + b"\n")
+    Cassette.load(path).to_frame()
+    engine(BARS, rng.choice([agent, replace(agent, model=None)])).run()
+
+
+@target
+def journal(rng, folder):
+    path = Path(shutil.copy(FORMATS / "journal-1.db", folder))
+    rng.choice([damage_file, alter_database])(rng, path)
+    opened, data = Journal(path), MarketData.from_csv(FORMATS / "journal-1.csv")
+    repr(opened)
+    opened.trials(data)
+    opened.to_frame()
+    opened.record(data, [Trial("key", "name", {}, 0, 1)])
+
+
+@target
+def guard_state(rng, folder):
+    """After a trip, no damage lets a purchase through."""
+    path, sent, now = folder / "guard.db", [], datetime(2024, 1, 2, 12, tzinfo=UTC)
+    account = {"as_of": now, "positions": {}, "open_orders": [], "prices": {"AAA": 100}}
+
+    def guard(equity):
+        given = {"account": lambda: account | {"cash": equity, "equity": equity}, "state": path}
+        return LiveGuard(sent.append, RiskLimits(max_drawdown=0.1), clock=lambda: now, **given)
+
+    guard(10_000).observe()
+    guard(5_000).observe()
+    rng.choice([damage_file, damage_file, alter_database])(rng, path)
+    with contextlib.suppress(RiskLimitError):
+        guard(10_000).place(buy(1)(day(1)))
+    assert not sent
+    guard(10_000).observe()
+
+
+@target
+def names(rng, folder):
+    listed = {"AAA": ["Acme", "Acme Inc."], "BBB": "Bolt"}
+    content = rng.choice(
+        [
+            spoiled(rng, b"symbol,name\nAAA,Acme,Inc.\nBBB,Bolt|Bolt Works\n"),
+            spoiled(rng, json.dumps(listed).encode()),
+            json.dumps(altered(rng, listed)).encode(),
+            encoded(rng.choice(TEXTS)),
+        ]
+    )
+    masks = Masks(SEED, names=read_names(written(folder / "names.txt", content)))
+    engine(BARS, Agent(lambda tools: tools.get_account(), masks=masks, prompt="Acme")).run()
+
+
+@target
+def fingerprints(rng, folder):
+    path = Path(shutil.copy(FORMATS / "fingerprints-1.json", folder))
+    loaded = Fingerprints.load(damage_file(rng, path))
+    assert pd.notna(loaded.shifts).all(axis=None)

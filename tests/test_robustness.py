@@ -1,0 +1,110 @@
+"""Odd input gives a result or one of our errors. benchmarks/fuzz.py tries many more seeds."""
+
+import json
+import shutil
+from decimal import Decimal
+
+import pytest
+
+from backtester import Agent, Dividend, ProbationError, RiskLimits, UsageError
+from backtester.agents.cassette import Cassette
+from backtester.agents.masks import Masks
+from fuzzing import TARGETS, attempt
+from fuzzing.readers import BARS, CERTIFICATE, PARAMS, REPORT, SEED, STRATEGY
+from helpers import engine
+from verify import Certificate, CertificateError, GateError, keygen, recheck, require_pass
+from verify.certificates.certificate import id_of, sealed
+from verify.cli.settings_files import read_actions, read_limits
+from verify.fingerprints.saved import Fingerprints
+
+SLOW = ("forged_recheck", "saved_report", "replay", "tools_")
+OPEN_FAULT = pytest.mark.xfail(strict=True, reason="odd values in a journal's rows raise")
+
+
+@pytest.mark.parametrize(
+    "name", [pytest.param(name, marks=[OPEN_FAULT] * (name == "journal")) for name in TARGETS]
+)
+def test_odd_input_gives_a_result_or_one_of_our_errors_and_never_a_pass(name):
+    for seed in range(2 if name.startswith(SLOW) else 14):
+        attempt(name, seed)
+
+
+@pytest.mark.parametrize("size", ["1e999999999", "1e-999999999", "0e-999999999", 10**100])
+def test_a_number_that_would_take_all_the_memory_is_refused(size):
+    with pytest.raises(UsageError, match="max_order_value is out of range"):
+        RiskLimits(max_order_value=size)
+    with pytest.raises(UsageError, match="amount is out of range"):
+        Dividend("2024-01-02", "AAA", size)
+    assert RiskLimits(max_order_value=5e-324).max_order_value == Decimal("5e-324")
+
+
+def test_an_exponent_that_no_decimal_holds_is_refused(tmp_path):
+    (tmp_path / "limits.toml").write_text("max_drawdown = 1e99999999999999999999")
+    with pytest.raises(UsageError, match="is not TOML"):
+        read_limits(tmp_path / "limits.toml")
+
+
+@pytest.mark.parametrize(
+    ("cells", "refusal"), [(",1,5", "more cells than"), ("1e999999999,", "A split is a ratio")]
+)
+def test_an_action_is_never_misread(tmp_path, cells, refusal):
+    (tmp_path / "actions.csv").write_text(f"date,symbol,split,dividend\n2024-01-03,AAA,{cells}")
+    with pytest.raises(UsageError, match=refusal):
+        engine(BARS, {}, actions=read_actions(tmp_path / "actions.csv"))
+
+
+def reissued(part, **changes):
+    document = json.loads(json.dumps(CERTIFICATE))
+    document[part] |= changes
+    return Certificate(sealed(document | {"id": id_of(document["inputs"], document["verdict"])}))
+
+
+def test_a_well_formed_certificate_with_odd_values_is_refused_in_words():
+    with pytest.raises(CertificateError, match=r"damaged at \$\.inputs\.holdout"):
+        recheck(reissued("inputs", holdout=3.0), STRATEGY, BARS)
+    settings = CERTIFICATE["inputs"]["settings"] | {"fees": {"type": "BpsCommission"}}
+    with pytest.raises(CertificateError, match="BpsCommission cannot be read"):
+        recheck(reissued("inputs", settings=settings), STRATEGY, BARS)
+    undated = reissued("about", issued="2024-01-02")
+    with pytest.raises(GateError, match="its age is unknown"):
+        require_pass(undated, STRATEGY, policy={"max_age_days": 10**5}, params=PARAMS)
+
+
+def test_a_saved_folder_whose_manifest_does_not_fit_is_refused(tmp_path):
+    folder = shutil.copytree(REPORT, tmp_path / "report")
+    manifest = json.loads((folder / "manifest.json").read_bytes())
+    next(iter(manifest["layout"]["columns"].values()))["close"] = 99
+    (folder / "manifest.json").write_text(json.dumps(manifest))
+    with pytest.raises(CertificateError, match="does not fit its tables"):
+        recheck(folder, STRATEGY)
+
+
+@pytest.mark.parametrize("alias", ["name", "arguments", "message", "Acme" * 500], ids=len)
+def test_any_alias_leaves_the_tools_working(alias):
+    answers = []
+
+    def decide(tools):
+        answers.extend([tools.get_account(), tools.cancel_order(order_id=7)])
+
+    engine(BARS, Agent(decide, masks=Masks(SEED, names={"AAA": [alias]}))).run()
+    assert (answers[0]["cash"], answers[1]["error"]["code"]) == (10_000, "unknown_order")
+
+
+@pytest.mark.parametrize("path", ["~nobody-at-all/x", "a\0b", "a\ud800b/x", None], ids=ascii)
+@pytest.mark.parametrize(
+    "use",
+    [
+        *(Certificate.load, Cassette.load, Fingerprints.load, read_limits, read_actions, keygen),
+        Cassette({}).save,
+    ],
+    ids=lambda use: use.__qualname__,
+)
+def test_a_path_that_leads_nowhere_is_one_of_our_errors(use, path):
+    with pytest.raises(ProbationError):
+        use(path)
+
+
+def test_a_name_may_start_with_a_tilde(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    Certificate.load(REPORT).save("~draft.json")
+    assert Certificate.load("~draft.json").id == CERTIFICATE["id"]
