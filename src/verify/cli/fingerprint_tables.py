@@ -1,6 +1,5 @@
 """A study's tables, from files."""
 
-import re
 from pathlib import Path
 
 import pandas as pd
@@ -8,29 +7,20 @@ import pandas as pd
 from backtester import UsageError
 from backtester.data.errors import DataError
 from backtester.data.files import ReadOptions
-from backtester.data.files.storage import Allowance, opening_bytes, read_parquet
 from backtester.data.market import read_market_data
-from verify.cli.broker_tables import _read_csv
+from backtester.paths import to_path
+from verify.cli.table_files import read_table
 from verify.fingerprints.tables import checked
 
 KEYS = {"results": ("signal", "factor")}
 SYMBOLS = "symbol", "ticker"
+ADJUSTED_CLOSE_DIFFERS = "The adjusted close differs"  # how the reader's note begins
 
 
 def read_study_table(kind: str, path: Path, options: ReadOptions) -> pd.DataFrame:
-    path = path.expanduser()
-    if opening_bytes(path).startswith(b"PAR1"):
-        return checked(kind, read_parquet(path, Allowance()), options, str(path))
-    keys = KEYS.get(kind, SYMBOLS)
-    for key in keys:
-        try:
-            frame = _read_csv(path, key, options.decimal)
-        except UsageError as error:
-            if f"has no column {key!r}" not in str(error):
-                raise
-        else:
-            return checked(kind, frame, options, str(path))
-    raise DataError(f"{path} has no {keys[0]} column. Add a header row that names it.")
+    path = to_path(path)
+    table = read_table(path, KEYS.get(kind, SYMBOLS), options.decimal)
+    return checked(kind, table, options, str(path))
 
 
 def read_prices(path: Path, options: ReadOptions) -> tuple[pd.DataFrame, list[str]]:
@@ -38,8 +28,8 @@ def read_prices(path: Path, options: ReadOptions) -> tuple[pd.DataFrame, list[st
     spelling = {name: getattr(options, name) for name in ("dayfirst", "date_format", "decimal")}
     try:
         data = read_market_data(path, **spelling)
-    except DataError as error:
-        if not re.search("has no (open|high|low) column", str(error)):
+    except DataError:
+        if not _has_only_closes(to_path(path), options):
             raise
         return read_study_table("prices", path, options), []
     if not data.is_daily:
@@ -47,7 +37,16 @@ def read_prices(path: Path, options: ReadOptions) -> tuple[pd.DataFrame, list[st
     if len(data.symbols) == 1:
         raise DataError(f"A study compares stocks, and {path} has one. Give it a symbol column.")
     prices = data.to_frame()
-    notes = [note for note in data.notes if "adjusted close differs" not in note]
+    notes = [note for note in data.notes if not note.startswith(ADJUSTED_CLOSE_DIFFERS)]
     if len(notes) < len(data.notes):
         prices["adj_close"] = read_market_data(path, adjust=True, **spelling).to_frame()["close"]
     return prices, notes
+
+
+def _has_only_closes(path: Path, options: ReadOptions) -> bool:
+    """A table by symbol, without all the prices of a bar."""
+    try:
+        table = read_table(path, SYMBOLS, options.decimal)
+    except UsageError:
+        return False
+    return not {"open", "high", "low"} <= {str(name).strip().lower() for name in table}

@@ -1,15 +1,14 @@
 """Paragraphs and tables that show themselves in a terminal and a notebook."""
 
 import html
-import io
 import math
 from collections.abc import Iterator
 
 import pandas as pd
-from rich.console import Console, Group
+from rich.console import Group
 
 from backtester.display import one_line
-from verify.report.terminal import figures_table, text
+from verify.report.terminal import figures_table, rendered, text
 
 Part = tuple[str, str] | pd.DataFrame  # words and their style, or a table of text
 
@@ -27,9 +26,7 @@ class Shown:
         )
 
     def __repr__(self) -> str:
-        buffer = io.StringIO()
-        Console(file=buffer, width=100, force_jupyter=False, color_system=None).print(self)
-        return "\n".join(line.rstrip() for line in buffer.getvalue().splitlines())
+        return rendered(self)
 
     def _repr_html_(self) -> str:
         return "".join(map(_html, self._parts()))
