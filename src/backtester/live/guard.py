@@ -20,6 +20,7 @@ from backtester.live.admission import require_allowed
 from backtester.live.memory import Memory
 from backtester.live.quotes import Quotes, denying, to_duration, to_moment
 from backtester.live.store import Store
+from backtester.paths import to_path
 from backtester.risk import RiskLimitError, RiskLimits, Shorting
 from backtester.risk.rules import RiskState, loss_past_limit
 from backtester.times import in_zone
@@ -69,7 +70,7 @@ class LiveGuard:
         self._account, self._clock, self._zone = account, clock, _zone(timezone)
         self._max_age = to_duration(max_price_age, "max_price_age")
         self._settle = to_duration(settle_time, "settle_time").total_seconds()
-        self._store = Store(Path(state).expanduser().resolve())
+        self._store = Store(to_path(state).resolve())
 
     def place(
         self, order: OrderEvent | CancelEvent, send: Callable[[Any], Any] | None = None
@@ -87,10 +88,10 @@ class LiveGuard:
     __call__ = place
 
     @contextlib.contextmanager
-    def sending(self, order: OrderEvent | CancelEvent) -> Iterator[None]:
+    def sending(self, order: OrderEvent | CancelEvent) -> Iterator[str]:
         """Enter only if the order may go. It is on disk by then, and the body sends it."""
         if isinstance(order, CancelEvent):
-            yield
+            yield ""
             return
         if not isinstance(order, OrderEvent):
             raise UsageTypeError(
@@ -106,7 +107,7 @@ class LiveGuard:
             until = self._seconds(quotes.now) + UNANSWERED * self._settle
             memory.add(key, order, quotes.reading, until)
         try:
-            yield
+            yield key
             accepted = True
         finally:
             self._answered(key, accepted)
@@ -153,6 +154,34 @@ class LiveGuard:
                 rebased: dict[str, Any] = {_REFERENCES[loss[0]]: equity}
                 memory.risk = replace(memory.risk, **rebased)
             memory.risk = replace(memory.risk, tripped=None)
+
+    # These four serve GuardedTools, whose brokers say in a result how a send ended. They take
+    # the key that `sending` gave, and are not public.
+
+    def still_covers(self, key: str) -> bool:
+        """The order still takes up its room, and the kill switch has not tripped since."""
+        with self._memory() as memory:
+            now = self._seconds(self._now())
+            return not memory.risk.tripped and any(
+                sent.key == key and now < sent.until for sent in memory.sent
+            )
+
+    def confirm(self, key: str) -> None:
+        """An order that was in doubt has reached the broker."""
+        self._answered(key, accepted=True)
+
+    def withdraw(self, key: str) -> None:
+        """The broker refused the order, so it takes no room and is none of the day's orders."""
+        with contextlib.suppress(RiskLimitError), self._memory() as memory:
+            others = [sent for sent in memory.sent if sent.key != key]
+            count = memory.risk.orders_today - (len(memory.sent) - len(others))
+            memory.sent, memory.risk = others, replace(memory.risk, orders_today=max(count, 0))
+
+    def catch_up(self) -> None:
+        """Before a cancel. An order that is cancelled unseen would go on counting as pending."""
+        with contextlib.suppress(RiskLimitError), self._memory() as memory:
+            if any(sent.unseen for sent in memory.sent):
+                memory.reconcile(self._look().reading, self._seconds(self._now()))
 
     @contextlib.contextmanager
     def _memory(self) -> Iterator[Memory]:

@@ -14,7 +14,6 @@ import pandas as pd
 
 from backtester.agents.broker import offered
 from backtester.agents.guarded.brokers import READERS
-from backtester.agents.guarded.guard import ToolGuard
 from backtester.agents.guarded.reader import Call, shares_for
 from backtester.agents.profiles.spelling import invalid, text
 from backtester.agents.tool import Json, ToolError
@@ -70,7 +69,7 @@ class GuardedTools:
         self._lock = threading.RLock()
         self._ordered: list[str] = []
         self._attempts: dict[str, _Attempt] = {}
-        self._guard = ToolGuard(
+        self._guard = LiveGuard(
             None,
             limits,
             account=lambda: self._reader.account(self._ordered),
@@ -162,21 +161,20 @@ class GuardedTools:
         return self._send(name, arguments, terms)
 
     def _send(self, name: str, arguments: Json, terms: Json) -> Json:
-        event, has_left = self._event(terms), False
+        event, key = self._event(terms), None
         reply: Json = {}
         self._ordered = [event.symbol]
         try:
-            with contextlib.suppress(_NotAccepted), self._guard.sending(event):
-                has_left = True
+            with contextlib.suppress(_NotAccepted), self._guard.sending(event) as key:
                 reply = self._call(name, arguments)
                 if not self._is_accepted(reply):
                     raise _NotAccepted
         finally:
             self._ordered = []
-            if has_left and self._is_accepted(reply) is False:
-                self._guard.withdraw(self._guard.last_key)
-            elif has_left:
-                self._note(terms, self._guard.last_key, reply if self._is_accepted(reply) else None)
+            if key and self._is_accepted(reply) is False:
+                self._guard.withdraw(key)
+            elif key:
+                self._note(terms, key, reply if self._is_accepted(reply) else None)
         return reply
 
     def _note(self, terms: Json, key: str, reply: Json | None) -> None:
