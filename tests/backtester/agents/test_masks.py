@@ -383,3 +383,22 @@ def test_the_commitment_binds_the_seed_and_shows_nothing():
 def test_bad_masks_are_refused_with_advice(options, advice):
     with pytest.raises(UsageError, match=advice):
         Masks(**{"seed": SEED, **options})
+
+
+def test_the_codes_of_a_shares_outside_the_run_are_masked_in_the_worlds_text(masked):
+    text = "五粮液(000858), sz002594 and 601318 rose; volume 601234, 300000 shares"
+    shown = masked.outward({"title": text})["title"]
+    assert re.findall(r"\d{6}", shown) == ["601234", "300000"]
+    assert re.findall(r"([A-Z]+)_[A-Z]{8}", shown) == ["SZM", "SZM", "SHM"]
+    assert refusal(masked, symbol=masked.label("000858"))[0] == "unknown_symbol"
+    assert boundary(market(["AAPL"]), names=True).outward("invoice 000858") == "invoice 000858"
+
+
+def test_columns_that_identify_a_firm_are_masked_with_no_aliases_listed():
+    masked = boundary(names=True)
+    row = {"symbol": "AAPL", "Company Name": "Apple Inc.", "isin": "US0378331005", "cik": 320193}
+    label = masked.label("AAPL")
+    assert set(masked.outward(row).values()) == {label}
+    assert set(masked.frame(pd.DataFrame([row])).iloc[0]) == {label}
+    assert masked.outward({"issuer": "Apple Inc."}) == {"issuer": "[name]"}
+    assert boundary(names=False).outward(row) == row

@@ -1,7 +1,6 @@
 """What counts as a finding, and where it is."""
 
 import os
-import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from datetime import datetime
@@ -14,21 +13,15 @@ import pandas as pd
 from backtester.agents.audit.files import DECODER, Pairs, read_documents, read_names, read_table
 from backtester.agents.masks.dates import FIRST_INVENTED_YEAR, OPAQUE, PLAIN, as_written, find_dates
 from backtester.agents.masks.fields import NUMERIC, Field, field_of
-from backtester.agents.masks.names import CODE, Names, covered, digits_of
+from backtester.agents.masks.names import CODE, Names, covered, is_surely_a_code
 from backtester.agents.masks.prose import NUMERAL, embedded_json, listed
 from backtester.agents.masks.settings import as_aliases
 from backtester.agents.masks.values import iso, simple
 from backtester.data.market import FilePath
 from backtester.errors import UsageError
-from backtester.execution.ashares import board_of
 
 Kind: TypeAlias = Literal["name", "code", "date"]
 _TELLING = (Field.SYMBOL, Field.DATE, Field.YEAR)  # where a number can be a finding
-# A word for an amount, or the cell before it in a printed row of prices.
-_AMOUNT_BEFORE = re.compile(
-    r"(?i)(?:(?:cash|equity|value|volume|quantity|qty|notional|power)(?: is| of| was)?|\d\.\d+)"
-    r"[\s:='\"]+$"
-)
 
 
 @dataclass(frozen=True)
@@ -151,19 +144,6 @@ class _Search:
         taken = covered(spans + [match.span() for match in OPAQUE.finditer(text)])
         for code in CODE.finditer(text.translate(PLAIN)):
             if code.start() not in taken:
-                is_sure = _is_surely_a_code(code, field)
+                is_sure = is_surely_a_code(code, field)
                 if is_sure or not is_numeral:
                     yield _Hit("code", code[0], not is_sure)
-
-
-def _is_surely_a_code(code: re.Match[str], field: Field) -> bool:
-    """300000 may be a stock or a sum of money, but 000001 and 600519.SH are no amounts."""
-    digits = digits_of(code)
-    if (
-        code[0] != digits
-        or digits.startswith("0")
-        or (field, code.string) == (Field.SYMBOL, digits)
-    ):
-        return True
-    is_amount = _AMOUNT_BEFORE.search(code.string, max(0, code.start() - 30), code.start())
-    return not (is_amount or digits.endswith("00")) and board_of(digits) is not None

@@ -93,6 +93,9 @@ class Boundary:
         value = simple(value)
         if value is None or isinstance(value, bool):
             return value
+        if field is Field.FIRM and self._names and isinstance(value, str | int | float):
+            firm = self._names.symbol_of(str(value)) or symbol
+            return self.label(firm) if firm else NAME
         if isinstance(value, int | float):
             return self._out_number(value, field, symbol) if self._masks else value
         if isinstance(value, datetime):
@@ -168,7 +171,7 @@ class Boundary:
         if key.startswith(("min_", "max_")) or (field not in _SCALED and key != "notional"):
             return value
         try:
-            number = to_number(value, key)
+            number = to_number(value, key, any_size=True)
         except UsageError as error:
             raise ToolError("invalid_arguments", str(error)) from None
         if abs(number.adjusted()) > _LARGEST_EXPONENT:

@@ -15,8 +15,9 @@ from backtester.agents.masks.dates import (
     PLAIN,
     START,
 )
+from backtester.agents.masks.fields import Field
 from backtester.agents.masks.words import WORDS
-from backtester.execution.ashares import BOARDS
+from backtester.execution.ashares import BOARDS, board_of
 
 # With no vowel or digit, an id spells no word, code or date.
 ID_LETTERS, ID_LENGTH = "BCDFGHJKLMNPQRSTVWXZ", 8
@@ -37,6 +38,11 @@ _EXCHANGES = r"nyse(?: american| arca)?|nasdaq(?:gs)?|amex|otc|tsx|lse|asx|ticke
 _CUE_BEFORE = re.compile(rf"(?:\$|\b(?i:{_EXCHANGES})\s?[:：=]\s?[\"']?|\b(?i:ticker|symbol) )$")
 _CUE_AFTER = re.compile(r"\.(?:N|O|OQ|K|US|L|TO)\b| US Equity")
 _CASHTAG = re.compile(r"(?<=\$)[A-Za-z]{2,6}(?![A-Za-z\d])")
+# A word for an amount, or the cell before it in a printed row of prices.
+_AMOUNT_BEFORE = re.compile(
+    r"(?i)(?:(?:cash|equity|value|volume|quantity|qty|notional|power)(?: is| of| was)?|\d\.\d+)"
+    r"[\s:='\"]+$"
+)
 
 
 class Named(NamedTuple):
@@ -94,6 +100,16 @@ class Names:
             found.append(name)
         return found
 
+    def other_codes(self, text: str, field: Field) -> list[Named]:
+        """Where some of the firms are A-shares, the codes of those that are not among them."""
+        codes = list(CODE.finditer(text.translate(PLAIN))) if self._codes else []
+        kept = covered(match.span() for match in _KEPT.finditer(text)) if codes else set()
+        return [
+            Named(*code.span(), digits_of(code), False)
+            for code in codes
+            if code.start() not in kept and is_surely_a_code(code, field)
+        ]
+
     def _candidates(self, text: str) -> Iterator[Named]:
         for match in self._pattern.finditer(text):
             name, (start, end) = match[0], match.span()
@@ -112,6 +128,19 @@ class Names:
 
 def digits_of(code: re.Match[str]) -> str:
     return code["prefixed"] or code["suffixed"] or code["bare"] or code["listed"]
+
+
+def is_surely_a_code(code: re.Match[str], field: Field) -> bool:
+    """300000 may be a stock or a sum of money, but 000001 and 600519.SH are no amounts."""
+    digits = digits_of(code)
+    if (
+        code[0] != digits
+        or digits.startswith("0")
+        or (field, code.string) == (Field.SYMBOL, digits)
+    ):
+        return True
+    is_amount = _AMOUNT_BEFORE.search(code.string, max(0, code.start() - 30), code.start())
+    return not (is_amount or digits.endswith("00")) and board_of(digits) is not None
 
 
 def covered(spans: Iterable[tuple[int, int]]) -> set[int]:
@@ -143,14 +172,19 @@ def _tree(names: Iterable[str]) -> str:
             node = node.setdefault(letter, {})
         node[""] = {}
 
+    def spelled(letter: str) -> str:
+        return r"\s+" if letter == " " else re.escape(letter)
+
     def pattern(node: dict[str, Any], last: str) -> str:
+        stem = ""
+        while len(node) == 1 and "" not in node:  # a long name would exhaust the stack
+            ((last, node),) = node.items()
+            stem += spelled(last)
         longer = [
-            (r"\s+" if letter == " " else re.escape(letter)) + pattern(rest, letter)
-            for letter, rest in node.items()
-            if letter
+            spelled(letter) + pattern(rest, letter) for letter, rest in node.items() if letter
         ]
         if "" in node:
             longer.append(f"(?![{_LATIN}])" if re.match(f"[{_LATIN}]", last) else "")
-        return longer[0] if len(longer) == 1 else f"(?:{'|'.join(longer)})"
+        return stem + (longer[0] if len(longer) == 1 else f"(?:{'|'.join(longer)})")
 
     return pattern(root, "") if root else "(?!)"

@@ -63,6 +63,9 @@ class Prose:
             dates = [d for d in find_dates(text, field) if not (is_engines and d.is_ambiguous)]
             text = _replaced(text, dates, lambda spelt: _label(spelt, calendar))
             text = _UTC_OFFSET.sub("", _SEASONAL_ZONE.sub(r"\1T", text))
+        if self._names and not is_engines:
+            others = self._names.other_codes(text, field)
+            text = _replaced(text, others, lambda code: self._firms.label(code.symbol))
         if is_engines and self._firms.is_rescaled:
             text = _FIGURE.sub(lambda figure: figure["time"] or "[number]", text)
         return text
