@@ -35,7 +35,10 @@ TRADING = (
             "timeframe": {**TEXT, "description": "Such as 5m, 1h, 1d or 1w. Default: the finest."},
             "start": TEXT,
             "end": TEXT,
-            "adjusted": {**FLAG, "description": "Restate for the splits and dividends so far."},
+            "adjustment": {
+                **_one_of("none", "split", "all"),
+                "description": "Restate for the splits so far, or for all: splits and dividends.",
+            },
         },
         ("symbol",),
     ),
@@ -54,9 +57,10 @@ TRADING = (
     ),
     Tool(
         "place_order",
-        "Buy or sell a quantity, or an amount of money (notional) at the market. It fills no "
-        "earlier than the next bar's open, with costs, and is rejected then if the cash or the "
-        "shares are lacking. Calling again with the same client_order_id does not trade twice.",
+        "Buy or sell a quantity, or as many lots as an amount of money (notional) comes to at the "
+        "market. It fills no earlier than the next bar's open, with costs, and is rejected then if "
+        "the cash or the shares are lacking. Calling again with the same client_order_id does not "
+        "trade twice.",
         {
             **SYMBOL,
             "side": {"type": "string", "enum": ["buy", "sell"]},

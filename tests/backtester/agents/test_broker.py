@@ -18,6 +18,7 @@ from backtester import (
     UsageError,
 )
 from backtester.agents.tools import schemas
+from backtester.execution import AShares
 from helpers import COSTS, buy, day, engine, fills, market, sell, states
 
 BARS = market(AAA=[100, (101, 102), (103, 104), (105, 106)], BBB=[None, None, 50, 55])
@@ -77,7 +78,7 @@ def test_the_account_positions_and_orders_are_those_of_the_ledger():
 
 
 def test_a_split_restates_the_average_price_and_adjusted_bars():
-    looks = [("get_positions",), ("get_bars", {"symbol": "AAA", "adjusted": True})]
+    looks = [("get_positions",), ("get_bars", {"symbol": "AAA", "adjustment": "all"})]
     bars = market(AAA=[100, 100, 51])
     answers, _ = played({1: [order()], 3: looks}, bars, actions=[Split(day(2), "AAA", 2)])
     assert answers[3][0]["positions"][0]["average_price"] == 50
@@ -279,3 +280,35 @@ def test_schemas_are_ready_for_tool_calling(profile):
         assert (openai["type"], openai["function"]["name"]) == ("function", anthropic["name"])
         assert openai["function"]["parameters"] == anthropic["input_schema"]
         jsonschema.Draft202012Validator.check_schema(anthropic["input_schema"])
+
+
+@pytest.mark.parametrize(
+    ("symbol", "notional", "quantity"),
+    [("600001", 2999, 200), ("688001", 2999, 299), ("688001", 1999, None)],
+)
+def test_a_notional_buys_the_lots_that_it_comes_to(symbol, notional, quantity):
+    plan = {1: [("place_order", {"symbol": symbol, "side": "buy", "notional": notional})]}
+    (answer,) = played(plan, market(**{symbol: [10, 10]}), rules=AShares())[0][1]
+    assert answer.get("order", {}).get("quantity") == quantity
+    assert code(answer) == (None if quantity else "invalid_arguments")
+
+
+def test_a_retry_may_spell_out_the_default():
+    calls = [order(client_order_id="a"), order(client_order_id="a", time_in_force="gtc")]
+    answers, result = played({1: calls})
+    assert (answers[1][1]["repeated"], len(result.trades)) == (True, 1)
+
+
+@pytest.mark.parametrize(
+    ("symbol", "same", "other"),
+    [
+        ("000001", ["000001.SZ", "sz000001", 1], "000001.SH"),
+        ("600519.SH", ["600519", "600519.XSHG"], "600518"),
+        ("BRK.B", ["brk.b", " BRK-B"], "BRK.A"),
+    ],
+)
+def test_a_table_may_spell_a_symbol_otherwise_than_the_bars(symbol, same, other):
+    news = pd.DataFrame({"code": [other, *same], "at": day(0)}).reset_index(names="row")
+    plan, tables = {2: [("get_news", {"symbol": symbol})]}, {"news": Published(news, "at")}
+    (answer,) = played(plan, market(**{symbol: [10, 10]}), tables=tables)[0][2]
+    assert sorted(row["row"] for row in answer["news"]) == list(range(1, len(same) + 1))

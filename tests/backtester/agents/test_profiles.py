@@ -190,3 +190,17 @@ def test_split_adjusted_bars_leave_dividends_out(kind, closes):
     answers, _ = played("robinhood", plan, data, actions=[action])
     bars = answers[2][0]["data"]["results"][0]["bars"]
     assert [Decimal(bar["close_price"]) for bar in bars] == closes
+
+
+def test_a_split_and_a_dividend_in_one_range_are_told_apart():
+    # 100, then a dividend of 10, then two shares for one.
+    actions = [Dividend(day(1), "AAA", 10), Split(day(2), "AAA", 2)]
+    query = {"symbols": ["AAA"], "start_time": LONG_AGO}
+    calls = [("get_equity_historicals", query | {"adjustment_type": a}) for a in ("split", "all")]
+    plan = {3: [*calls, ("get_equity_quotes", {"symbols": ["AAA"]})]}
+    answers, _ = played("robinhood", plan, market(AAA=[100, 90, 45]), actions=actions)
+    split, both, quoted = (answer["data"]["results"][0] for answer in answers[3])
+    assert [bar["close_price"] for bar in split["bars"]] == ["50", "45", "45"]
+    assert [bar["close_price"] for bar in both["bars"]] == ["45", "45", "45"]
+    quote = quoted["quote"]
+    assert (quote["previous_close"], quote["adjusted_previous_close"]) == ("90", "45")

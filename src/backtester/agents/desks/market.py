@@ -9,7 +9,7 @@ import pandas as pd
 from backtester.agents.desks.view import View
 from backtester.agents.tool import Json, ToolError
 from backtester.agents.turns import MINUTE
-from backtester.data.sheet import FIELDS, Positions
+from backtester.data.sheet import FIELDS, Floats, Positions
 from backtester.times import DAY, Nanos, in_zone, nanos_of, to_index, to_nanos
 
 UNITS = {"m": MINUTE, "h": 60 * MINUTE, "d": DAY, "w": 7 * DAY}
@@ -39,7 +39,7 @@ class MarketDesk:
         timeframe: str | None = None,
         start: pd.Timestamp | None = None,
         end: pd.Timestamp | None = None,
-        adjusted: bool = False,
+        adjustment: str = "none",
     ) -> Json:
         self._view.require_listed(symbol)
         length, seen = self._length(timeframe), self._handle.count(symbol)
@@ -60,8 +60,7 @@ class MarketDesk:
         oldest = int(firsts[first])
         size = min(closed, firsts[stop] if stop < len(firsts) else closed) - oldest
         o, h, low, c, v = (
-            self._handle.array(symbol, seen - oldest, field, adjusted=adjusted)[:size]
-            for field in FIELDS
+            self._latest(symbol, seen - oldest, field, adjustment)[:size] for field in FIELDS
         )
         edges = firsts[first:stop] - oldest
         columns = [
@@ -76,6 +75,14 @@ class MarketDesk:
             dict(zip(("time", *FIELDS), bar, strict=True)) for bar in zip(*columns, strict=True)
         ]
         return {"symbol": symbol, "bars": bars}
+
+    def _latest(self, symbol: str, n: int, field: str, adjustment: str) -> Floats:
+        if adjustment != "split" or field == "volume":
+            return self._handle.array(symbol, n, field, adjusted=adjustment != "none")
+        seen = self._handle.count(symbol)
+        # Only splits restate a volume.
+        shares = self._view.run.schedule.factors(symbol, "volume", np.arange(seen - n, seen), seen)
+        return self._handle.array(symbol, n, field) / shares
 
     def _quote(self, symbol: str) -> Json:
         view = self._view

@@ -4,6 +4,7 @@ Whatever sorts or searches does so on masked values, or its answers would give t
 """
 
 import json
+import re
 from collections.abc import Iterable
 from itertools import islice
 from typing import Any
@@ -12,9 +13,11 @@ import numpy as np
 import pandas as pd
 
 from backtester.agents.desks.view import View
+from backtester.agents.masks.names import CODE, digits_of
 from backtester.agents.tool import Json, ToolError
+from backtester.execution.ashares import BOARDS, board_of
 
-SYMBOL_HEADERS = ("symbol", "ticker", "code")
+SYMBOL_HEADERS = ("symbol", "ticker", "code", "ts_code")
 FROM_BARS = ("return", "volatility", "price", "volume", "value_traded")
 
 
@@ -116,9 +119,11 @@ class ResearchDesk:
         if not (found := [headers[name] for name in SYMBOL_HEADERS if name in headers]):
             return table
         cells, seen = table[found[0]], self._view.run.clock.seen
-        # A CSV reader takes 000001 for the number 1.
-        known = {symbol.lstrip("0"): symbol for symbol in seen} | {s: s for s in seen}
-        symbols = cells.astype(str).str.removesuffix(".0").map(known)
+        known = {form: symbol for symbol in sorted(seen) for form in _spellings(symbol)}
+        known |= {symbol.upper(): symbol for symbol in seen} | {symbol: symbol for symbol in seen}
+        written = cells.astype(str).str.removesuffix(".0")
+        symbols = written.map(known).astype(object)
+        symbols = symbols.where(symbols.notna(), written.str.strip().str.upper().map(known))
         table = table.drop(columns=found).assign(symbol=symbols)
         return table[symbols.notna() | cells.isna() | (cells == "")].reset_index(drop=True)
 
@@ -141,3 +146,14 @@ class ResearchDesk:
             return all(word in shown.casefold() for word in query.casefold().split())
 
         return list(islice(filter(matches, rows) if query else rows, int(count)))
+
+
+def _spellings(symbol: str) -> list[str]:
+    """In capitals. A CSV reader takes 000001 for the number 1."""
+    if not (code := CODE.fullmatch(symbol)):
+        return [symbol.lstrip("0"), *(re.sub("[-.]", mark, symbol.upper()) for mark in "-.")]
+    if not (board := board_of(symbol)):  # an index, whose digits may be a stock's as well
+        return [symbol.lstrip("0")]
+    digits, markets = digits_of(code), BOARDS[board].exchange
+    forms = [form for m in markets for form in (f"{digits}.{m}", f"{m}{digits}", f"{m}.{digits}")]
+    return [digits, digits.lstrip("0"), *forms]

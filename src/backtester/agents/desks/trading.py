@@ -81,6 +81,7 @@ class TradingDesk:
 
     def place_order(self, preview: bool = False, **asked: Any) -> Json:
         self._require_open()
+        asked.setdefault("time_in_force", "gtc")  # a retry may spell the default out
         if (earlier := self._by_client_id.get(asked.get("client_order_id", ""))) and not preview:
             if self._placed[earlier][1] != asked:
                 raise ToolError(
@@ -139,8 +140,9 @@ class TradingDesk:
         self._view.require_listed(symbol)
         if notional is not None and quantity is None and limit_price is stop_price is None:
             shares = positive(notional, "notional") / self._run.tape.close(symbol)
-            if not (quantity := whole_lots(shares, self._run.settings.lot)):
-                raise UsageError("That notional is less than one share.")
+            lot = self._run.tape.lot(symbol)
+            if (quantity := whole_lots(shares, lot.step)) < lot.minimum:
+                raise UsageError("That notional is less than one share, or than the least order.")
         elif notional is not None or quantity is None:
             raise UsageError("Give either a quantity or, for a market order, a notional.")
         held, scale = abs(self._run.portfolio.position(symbol)), self._view.boundary.scale(symbol)

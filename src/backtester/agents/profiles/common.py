@@ -1,6 +1,5 @@
 """What the brokers' profiles ask of our own tools in the same way."""
 
-import math
 from collections.abc import Iterable, Mapping
 from decimal import Decimal
 
@@ -115,31 +114,10 @@ def bars(native: Native, symbol: str, adjustment: str, **query: str) -> list[Jso
     """Every bar in a range. `adjustment` is none, split or all."""
     if "T" not in native("get_clock")["now"]:  # daily bars: undo rfc3339, whatever their zone
         query = {name: value.removesuffix("T00:00:00Z") for name, value in query.items()}
-
-    def read(adjusted: bool) -> list[Json]:
-        found = native("get_bars", symbol=symbol, count=MOST_ROWS, adjusted=adjusted, **query)
-        if len(found["bars"]) == MOST_ROWS:
-            raise invalid(f"The range has {MOST_ROWS:,} bars or more. Ask for a shorter one.")
-        return list(found["bars"])
-
-    if adjustment == "split":
-        return _for_splits_alone(read(False), read(True))
-    return read(adjustment == "all")
-
-
-def _for_splits_alone(raw: list[Json], adjusted: list[Json]) -> list[Json]:
-    """Only a split changes volumes, and only a dividend changes the value traded."""
-    if raw == adjusted:
-        return raw
-    first, restated = raw[0], adjusted[0]
-    if first["volume"] and all(
-        a["volume"] == b["volume"] for a, b in zip(raw, adjusted, strict=True)
-    ):
-        return raw
-    values = [bar["close"] * (bar["volume"] or 0) for bar in (first, restated)]
-    if first["volume"] and math.isclose(values[0], values[1], rel_tol=1e-5):
-        return adjusted
-    raise unsupported("Adjusting this range for splits but not dividends", "Adjust for all")
+    found = native("get_bars", symbol=symbol, count=MOST_ROWS, adjustment=adjustment, **query)
+    if len(found["bars"]) == MOST_ROWS:
+        raise invalid(f"The range has {MOST_ROWS:,} bars or more. Ask for a shorter one.")
+    return list(found["bars"])
 
 
 def holds_error(result: Json) -> bool:

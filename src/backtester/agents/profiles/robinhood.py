@@ -88,9 +88,12 @@ def _order(order: Json) -> Json:
     }
 
 
-def _quote(quote: Json) -> Json:
+def _quote(native: Native, quote: Json) -> Json:
     price, close = text(quote["price"]), text(quote["previous_close"])
-    closed = quote["previous_close_time"]
+    closed, adjusted = quote["previous_close_time"], None
+    if closed:
+        query = {"symbol": quote["symbol"], "count": 1, "timeframe": "1d", "end": closed}
+        adjusted = text(native("get_bars", adjustment="all", **query)["bars"][0]["close"])
     return {
         "symbol": quote["symbol"],
         "last_trade_price": price,
@@ -98,7 +101,7 @@ def _quote(quote: Json) -> Json:
         "bid_price": price,
         "ask_price": price,
         "previous_close": close,
-        "adjusted_previous_close": close,
+        "adjusted_previous_close": adjusted,
         "previous_close_date": closed and moment(closed).date().isoformat(),
         "has_traded": price is not None,
         "state": "active",
@@ -148,7 +151,8 @@ def _get_positions(native: Native, arguments: Json) -> Json:
 
 def _get_quotes(native: Native, arguments: Json) -> Json:
     results = []
-    for quote in map(_quote, native("get_quotes", symbols=arguments["symbols"])["quotes"]):
+    for ours in native("get_quotes", symbols=arguments["symbols"])["quotes"]:
+        quote = _quote(native, ours)
         day, price = quote["previous_close_date"], quote["previous_close"]
         close = {"close": {"symbol": quote["symbol"], "date": day, "price": price}}
         results.append(
@@ -194,7 +198,7 @@ def _review(native: Native, arguments: Json) -> Json:
         if error.code == "invalid_arguments":
             raise
         checks.append({"type": error.code, "message": str(error)})
-    return arguments | {"order_checks": checks, "quote_data": _quote(quote)}
+    return arguments | {"order_checks": checks, "quote_data": _quote(native, quote)}
 
 
 def _get_orders(native: Native, arguments: Json) -> Json:
