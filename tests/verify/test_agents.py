@@ -1,6 +1,8 @@
+import asyncio
 import json
 import random
 import threading
+import uuid
 from dataclasses import replace
 
 import pytest
@@ -255,3 +257,76 @@ def test_a_version_1_cassette_still_opens_and_replays(tmp_path):
     (tmp_path / "run.jsonl").write_text(saved, encoding="utf-16", newline="")
     replayed = Agent(trader, cassette=tmp_path / "run.jsonl", masks=Masks(SECRET))
     assert len(engine(SHORT[:6], replayed).run().trades) > 0
+
+
+def test_comparing_masks_and_verifying_share_an_agent_in_either_order(tmp_path):
+    masked = agent(masks=Masks(SECRET), cassette=tmp_path / "run.jsonl")
+    first = compare_masks(masked, SHORT, **COSTS)
+    verify_agent(masked, SHORT, model_cutoff=SHORT["timestamp"][14], **TERMS)
+    offline = replace(masked, model=None)
+    assert compare_masks(offline, SHORT, **COSTS).to_dict() == first.to_dict()
+
+
+def test_roles_that_finish_in_another_order_on_replay_are_not_accused(tmp_path):
+    async def committee(tools):
+        async def role(quantity):
+            await asyncio.sleep(0)
+            tools.place_order(symbol="ACME", side="buy", quantity=quantity)
+
+        await asyncio.gather(*map(role, finishing))
+
+    def alone(tools):
+        for quantity in finishing:
+            tools.place_order(symbol="ACME", side="buy", quantity=quantity)
+
+    path, finishing = tmp_path / "run.jsonl", [1, 2]
+    recorded = engine(SHORT[:4], Agent(committee, cassette=path)).run()
+    finishing = [2, 1]
+    assert engine(SHORT[:4], Agent(committee, cassette=path)).run().trades.equals(recorded.trades)
+    with pytest.raises(CassetteError, match="another result"):
+        engine(SHORT[:4], Agent(alone, cassette=path)).run()
+
+
+def random_ids(tools):
+    (symbol,) = tools.get_symbols()["symbols"]
+    key = str(uuid.uuid4())
+    for _ in range(2):
+        placed = tools.place_order(symbol=symbol, side="buy", quantity=1, client_order_id=key)
+        assert placed["order"]["client_order_id"] == key
+    tools.ask([{"role": "user", "content": json.dumps(tools.get_orders(count=2))}])
+
+
+def test_random_order_ids_replay_and_resume_and_a_retry_still_trades_once(tmp_path):
+    terms = {"model": Model(lambda request: {}, "fake-1"), "masks": Masks(SECRET)}
+    made = Agent(random_ids, cassette=tmp_path / "run.jsonl", **terms)
+    engine(SHORT[:4], made, initial_cash=100_000, **COSTS).run()
+    report = verify_agent(made, SHORT[:12], model_cutoff="2014-01-01", **TERMS)
+    assert [report.check(name).status for name in ("determinism", "causality")] == ["pass"] * 2
+    assert len(report.result.trades) == 11
+
+
+def test_a_retry_with_a_new_id_departs_from_a_recording_that_kept_its_id(tmp_path):
+    def decide(tools):
+        for key in keys:
+            tools.place_order(symbol="ACME", side="buy", quantity=1, client_order_id=str(key))
+
+    made, keys = Agent(decide, cassette=tmp_path / "run.jsonl"), [uuid.UUID(int=1)] * 2
+    engine(SHORT[:2], made).run()
+    keys = [uuid.UUID(int=2), uuid.UUID(int=3)]
+    with pytest.raises(CassetteError):
+        engine(SHORT[:2], made).run()
+
+
+def test_an_agent_with_its_own_client_does_not_trade_twice_when_it_resumes(tmp_path):
+    def decide(tools):
+        if tools.turn == 2:
+            tools.place_order(symbol="ACME", side="buy", quantity=1)
+            if is_down:
+                raise ConnectionError
+
+    made = Agent(decide, endpoints=["127.0.0.1:8000"], cassette=tmp_path / "run.jsonl")
+    is_down = True
+    with pytest.raises(ConnectionError):
+        engine(SHORT[:4], made).run()
+    is_down = False
+    assert len(engine(SHORT[:4], made).run().trades) == 1

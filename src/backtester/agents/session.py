@@ -18,6 +18,7 @@ from backtester.agents.desks.view import View
 from backtester.agents.fence import Fence
 from backtester.agents.masks import Boundary
 from backtester.agents.model import ModelError
+from backtester.agents.order_ids import OrderIds
 from backtester.agents.python_tool import PythonTool
 from backtester.agents.runner import AgentThread
 from backtester.agents.tool import Json
@@ -66,9 +67,9 @@ class Session:
         self._view = View(run, self._timetable, self.boundary)
         python = PythonTool() if agent.python else None
         self.broker = Broker(self._view, agent.profile, python)
-        self._thread = AgentThread()
+        self.order_ids, self.thread = OrderIds(), AgentThread()
         if not agent.is_outside:
-            take.fence.keep(self._thread)  # with whatever it starts, which may outlive a turn
+            take.fence.keep(self.thread)  # with whatever it starts, which may outlive a turn
         run.at_end.callback(self._close, python)
 
     def on_market_event(self, event: MarketEvent, data: DataHandle) -> None:
@@ -84,7 +85,8 @@ class Session:
         self.boundary.at(turn.now)
         line = _Line(self)
         try:
-            if take.by_calls:
+            # An outside agent may remember the orders of a turn that was cut off. Ours starts anew.
+            if take.by_calls and (line.is_replay or self.agent.is_outside):
                 line.repeat_tool_calls()
             if not (take.by_calls and line.is_replay):
                 self._hand_over(line)
@@ -97,7 +99,7 @@ class Session:
         prompt = agent.prompt and self.boundary.scrub(agent.prompt)
         tools = Tools(line, agent.profile, agent.python, self.take.turns, prompt, is_error)
         with nullcontext() if agent.is_outside else self.take.fence:
-            if not self._thread.play(lambda: agent.decide(tools), agent.max_turn_seconds):
+            if not self.thread.play(lambda: agent.decide(tools), agent.max_turn_seconds):
                 raise AgentError(
                     f"Turn {self.take.turns} took over {agent.max_turn_seconds:g} seconds. Raise "
                     "max_turn_seconds= (--max-turn-seconds) if it is only slow; with a cassette, "
@@ -105,7 +107,7 @@ class Session:
                 )
 
     def _close(self, python: PythonTool | None) -> None:
-        self._thread.close()
+        self.thread.close()
         if python:
             python.close()
 
@@ -124,6 +126,7 @@ class _Line:
             list(cassette.turns[self._number - 1]) if self.is_replay else cassette.reopen()
         )
         self._lock, self._tool_calls = threading.RLock(), 0
+        self._redone: set[int] = set()  # the recorded calls, by identity
         self._is_open, self._is_cut_short = True, False
         self._failure: Exception | None = None
 
@@ -134,7 +137,13 @@ class _Line:
             if self._tool_calls > self._agent.max_tool_calls:
                 self._is_open, self._is_cut_short = False, True
                 raise TurnOver
-            request = self._session.boundary.scrub({"name": name, "arguments": _parsed(arguments)})
+            request = {"name": name, "arguments": _parsed(arguments)}
+            # Our own keys stay, even where a firm's alias is one of them.
+            request = dict(
+                zip(request, self._session.boundary.scrub(request).values(), strict=True)
+            )
+            if self.is_replay:
+                self._session.order_ids.pair(request, (c["request"] for c in self._left("tool")))
             return self._guarded(self._tool, request)
 
     def model(self, request: Json) -> Json:
@@ -168,8 +177,9 @@ class _Line:
 
     def _guarded(self, step: Callable[[Json], Json], request: Json) -> Json:
         self._require_open()
+        ids = self._session.order_ids
         try:
-            return step(request)
+            return ids.as_drawn(step(ids.as_recorded(request)))
         except Exception as error:
             self._failure, self._is_open = self._failure or error, False
             raise TurnOver from None  # our own errors are not masked, so it never sees them
@@ -182,13 +192,32 @@ class _Line:
         broker = self._session.broker
         if request["name"] == PYTHON.name:
             return self._exchange("tool", request, lambda: broker.call(**request))
+        if self.is_replay:
+            self._redo(request)
+            return self._exchange("tool", request, dict)
         result = broker.call(**request)
-        if self.is_replay and (recorded := self._exchange("tool", request, dict)) != result:
-            what = f"In turn {self._number}, {request['name']} gives another result"
-            raise mismatch(what, recorded, result)
-        if not self.is_replay:
-            self._take.cassette.add("tool", request, result)
+        self._take.cassette.add("tool", request, result)
         return result
+
+    def _redo(self, request: Json) -> None:
+        """Roles that run at once finish in any order, so their calls keep the recorded one."""
+        calls = [call for call in self._left("tool") if call["request"]["name"] != PYTHON.name]
+        requests = [call["request"] for call in calls]
+        if request not in requests:
+            return
+        at = requests.index(request)
+        for call in calls[0 if self._session.thread.has_roles() else at : at + 1]:
+            if id(call) not in self._redone:
+                self._redone.add(id(call))
+                if (result := self._session.broker.call(**call["request"])) != call["reply"]:
+                    what = (
+                        f"In turn {self._number}, {call['request']['name']} gives another result, "
+                        "as when the bars, start, model cutoff, costs or limits have changed"
+                    )
+                    raise mismatch(what, call["reply"], result)
+
+    def _left(self, kind: str) -> list[Json]:
+        return [call for call in self._recorded if call["kind"] == kind]
 
     def _model(self, request: Json) -> Json:
         with self._lock:
@@ -219,7 +248,7 @@ class _Line:
     def _exchange(self, kind: str, request: Json, live: Callable[[], Json]) -> Json:
         """The recorded reply if there is one, else a new one."""
         with self._lock:
-            alike = [call for call in self._recorded if call["kind"] == kind]
+            alike = self._left(kind)
             match = next((call for call in alike if call["request"] == request), None)
             if match:
                 self._recorded.remove(match)

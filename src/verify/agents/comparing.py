@@ -57,13 +57,18 @@ def compare_masks(
     initial_cash: Exact = DEFAULT_CASH,
     **options: Unpack[Options],
 ) -> MaskComparison:
-    """Run a masked Agent as it is, and then unmasked, on a second cassette named *.unmasked.*."""
+    """Run a masked Agent as it is, and then unmasked.
+
+    The runs are recorded beside its cassette, as *.masked.* and *.unmasked.*. That file is left to
+    `verify_agent`, whose run may start elsewhere or be split at a cutoff.
+    """
     if not isinstance(agent, Agent) or agent.masks is None:
         raise UsageError("compare_masks takes an Agent(..., masks=Masks(...)).")
-    path = agent.cassette and Path(agent.cassette)
-    beside = path.with_suffix(f".unmasked{path.suffix}") if isinstance(path, Path) else None
+    path = None if agent.cassette is None else Path(agent.cassette)
     source, results = source_of(agent.decide, {}), []
-    for each in (agent, replace(agent, masks=None, cassette=beside)):
+    for side, masks in (("masked", agent.masks), ("unmasked", None)):
+        beside = path and path.with_suffix(f".{side}{path.suffix}")
+        each = replace(agent, masks=masks, cassette=beside)
         with source.fresh() as (decide, _):
             costs: Any = {"initial_cash": initial_cash, "fees": fees, "slippage": slippage}
             results.append(Engine(data, replace(each, decide=decide), **costs, **options).run())
