@@ -293,3 +293,16 @@ def test_a_strategy_is_told_what_it_owes_to_publication_timing():
     assert check.evidence["late"] == pytest.approx(
         {"figures": by_hand, "unread": report.result.metrics.total_return}
     )
+
+
+@pytest.mark.parametrize("keys", [[], ["id"]])
+@pytest.mark.parametrize("leaks", [False, True])
+def test_undated_rows_that_mirror_a_table_are_accused_only_on_proof(keys, leaks):
+    def features(tables):
+        orders = tables["orders"].sort_values("id", ignore_index=True, kind="stable")
+        return orders[keys].assign(x=orders["amount"] - (orders["amount"].mean() if leaks else 60))
+
+    terms = {"timestamps": {"orders": "day"}, "declared": {"x": ["orders"]}, "cutoff": CUTOFF}
+    report = check_sources(features, {"orders": TABLES["orders"]}, **terms)
+    assert [finding.kind for finding in report.findings] == ["reads_future"] * leaks
+    assert "no time" in report.not_assessed["x"]

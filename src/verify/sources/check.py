@@ -13,7 +13,7 @@ from verify.causality.options import ProbeOptions, Probing
 from verify.causality.wording import unvouched
 from verify.features.check import named
 from verify.features.table import FEWEST_ROWS, sheet_of
-from verify.sources.clocks import DEFAULT_DELAY, clock_of
+from verify.sources.clocks import DEFAULT_DELAY, clock_of, is_after
 from verify.sources.edits import Edit
 from verify.sources.pairing import Movement, Pairing
 from verify.sources.report import Finding, SourceReport
@@ -75,6 +75,7 @@ class _Inquiry:
         )
         self._unchecked: dict[str, str] = dict(real["set_aside"])
         self._paired = cache(self._run)
+        self._mirrored = next(filter(self._mirrors, subject.clocks), None)
 
     def report(self) -> SourceReport:
         subject, findings = self._subject, list[Finding]()
@@ -113,6 +114,19 @@ class _Inquiry:
         if reply.output is None and edit:
             self._notes[f"Given {edit.table} {edit}, it stops with {reply.crash}"] = None
         return Pairing(self._real, reply.output.record) if reply.output else None
+
+    def _mirrors(self, table: str) -> bool:
+        """The result has a row for each of the table's, and does not say which or of when."""
+        rows = len(self._subject.tables[table])
+        if not self._real["is_anonymous"] or len(self._real["known"]) != rows:
+            return False
+        thinned = self._paired(Edit(table, "thin"))
+        return thinned is not None and thinned.edited_rows == rows // 2
+
+    def _undated(self, feature: str) -> None:
+        self._unchecked[feature] = (
+            f"it has a row for each row of {self._mirrored}, with no time (return that column too)"
+        )
 
     def _movements(self, feature: str, table: str) -> dict[Edit, Movement]:
         """For each edit that could be compared."""
@@ -155,6 +169,9 @@ class _Inquiry:
                 if not pairing.is_same or movement is None or movement.share:
                     return
                 compared.append(delay)
+        if table == self._mirrored:  # a delay would only have moved its rows' own times
+            self._undated(feature)
+            return
         if len(compared) < 2:
             self._unchecked[feature] = f"it could not be run with the clock of {table} delayed"
             return
@@ -171,7 +188,9 @@ class _Inquiry:
             edit = Edit(table, kind, cutoff=self._subject.cutoff)
             if (pairing := self._paired(edit)) and (movement := pairing.until_cutoff(feature)):
                 compared = True
-                if movement.share:
+                if movement.share and not self._is_proof(pairing, feature):
+                    self._undated(feature)
+                elif movement.share:
                     fix = (
                         f"Keep only the rows of {table} that were available, before any other step."
                     )
@@ -179,6 +198,14 @@ class _Inquiry:
                     return
         if not compared:
             self._unchecked[feature] = f"it could not be compared without the later rows of {table}"
+
+    def _is_proof(self, pairing: Pairing, feature: str) -> bool:
+        """Undated rows from after the cutoff may move, and change places. No more than those."""
+        subject = self._subject
+        if self._mirrored is None or subject.cutoff is None:
+            return True
+        times = clock_of(subject.tables[self._mirrored], subject.clocks[self._mirrored])
+        return bool(pairing.values_lost(feature) > is_after(times, subject.cutoff).sum())
 
     def _blocked(self) -> str | None:
         """Why the tables that it was given may not be all that it reads."""

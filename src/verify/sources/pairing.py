@@ -1,5 +1,6 @@
 """Match the rows of two results, and say how a feature moved between them."""
 
+from collections import Counter
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
@@ -35,7 +36,7 @@ class Pairing:
         self._can_follow = self.is_same or (
             can_follow and other.is_unique and self._labels.is_unique
         )
-        self._other = other
+        self._other, self.edited_rows = other, len(other)
 
     def exact(self, feature: str) -> Movement | None:
         """To the bit, on the common rows. None if there are none."""
@@ -66,6 +67,14 @@ class Pairing:
                 float(new.mean()), _spelled(self._other[at]), None, value_of(edited[at])
             )
         return movement if len(rows) else None
+
+    def values_lost(self, feature: str) -> int:
+        """How many of its values are in no row any more, beyond rounding."""
+        real, edited = (
+            Counter(f"{v:.6g}" if isinstance(v, float) else str(v) for v in each["values"][feature])
+            for each in (self._real, self._edited)
+        )
+        return (real - edited).total()
 
     def _movement(self, rows: Any, a: Any, b: Any, differs: Any) -> Movement:
         if not differs.any():

@@ -90,6 +90,7 @@ class TablesSubject:
             "row_names": [str(name) for name in keys or result.index.names],
             "is_counted": bool(is_counted and result.index.equals(pd.RangeIndex(len(result)))),
             "known": known,
+            "is_anonymous": not times and (not any(keys or result.index.names) or _repeats(rows)),
             "values": values,
             "set_aside": set_aside,
         }
@@ -136,6 +137,10 @@ def _is_time(column: "pd.Series[Any]") -> bool:
     if kind == "string":
         return bool(column.str.match(r"\d{4}-\d\d-\d\d").all())
     return kind in ("datetime64", "datetime", "date", "period")
+
+
+def _repeats(rows: pd.DataFrame) -> bool:
+    return bool(rows.astype(str).duplicated().any())
 
 
 def _labels(column: "pd.Series[Any]") -> Any:
