@@ -90,6 +90,17 @@ def test_any_alias_leaves_the_tools_working(alias):
     assert (answers[0]["cash"], answers[1]["error"]["code"]) == (10_000, "unknown_order")
 
 
+def test_json_that_is_nested_too_deeply_is_refused(tmp_path):
+    deep, answers = "[" * 700 + "]" * 700, []
+    arguments = f'{{"symbols": {deep}}}'
+    engine(BARS, Agent(lambda tools: answers.append(tools.call("get_quotes", arguments)))).run()
+    assert answers[0]["error"]["code"] == "invalid_arguments"
+    document = sealed(CERTIFICATE | {"metrics": {"deep": json.loads(deep)}})
+    (tmp_path / "deep.json").write_text(json.dumps(document))
+    with pytest.raises(CertificateError, match="not valid JSON"):
+        Certificate.load(tmp_path / "deep.json")
+
+
 @pytest.mark.parametrize("path", ["~nobody-at-all/x", "a\0b", "a\ud800b/x", None], ids=ascii)
 @pytest.mark.parametrize(
     "use",

@@ -103,7 +103,7 @@ def document_of(certificate: CertificateLike) -> dict[str, Any]:
         )
     try:
         document = json.loads(content, object_pairs_hook=_without_repeats)
-        json.dumps(document, allow_nan=False)
+        json.dumps(copy.deepcopy(document), allow_nan=False)  # neither NaN nor too deep to copy
         schema = document.get("schema") if isinstance(document, dict) else None
         fault = next(_validator().iter_errors(document), None) if schema == SCHEMA else None
     except (ValueError, RecursionError) as error:
