@@ -137,11 +137,10 @@ class _Line:
             if self._tool_calls > self._agent.max_tool_calls:
                 self._is_open, self._is_cut_short = False, True
                 raise TurnOver
-            request = {"name": name, "arguments": _parsed(arguments)}
-            # Our own keys stay, even where a firm's alias is one of them.
-            request = dict(
-                zip(request, self._session.boundary.scrub(request).values(), strict=True)
-            )
+            try:
+                request = self._request(name, _parsed(arguments))
+            except RecursionError:
+                request = self._request(name, "(nested too deeply)")  # which the broker refuses
             if self.is_replay:
                 self._session.order_ids.pair(request, (c["request"] for c in self._left("tool")))
             return self._guarded(self._tool, request)
@@ -183,6 +182,11 @@ class _Line:
         except Exception as error:
             self._failure, self._is_open = self._failure or error, False
             raise TurnOver from None  # our own errors are not masked, so it never sees them
+
+    def _request(self, name: object, arguments: object) -> Json:
+        """Our own keys stay, even where a firm's alias is one of them."""
+        given = {"name": name, "arguments": arguments}
+        return dict(zip(given, self._session.boundary.scrub(given).values(), strict=True))
 
     def _require_open(self) -> None:
         if not self._is_open:
