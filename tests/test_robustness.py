@@ -18,12 +18,9 @@ from verify.cli.settings_files import read_actions, read_limits
 from verify.fingerprints.saved import Fingerprints
 
 SLOW = ("forged_recheck", "saved_report", "replay", "tools_")
-OPEN_FAULT = pytest.mark.xfail(strict=True, reason="odd values in a journal's rows raise")
 
 
-@pytest.mark.parametrize(
-    "name", [pytest.param(name, marks=[OPEN_FAULT] * (name == "journal")) for name in TARGETS]
-)
+@pytest.mark.parametrize("name", TARGETS)
 def test_odd_input_gives_a_result_or_one_of_our_errors_and_never_a_pass(name):
     for seed in range(2 if name.startswith(SLOW) else 14):
         attempt(name, seed)

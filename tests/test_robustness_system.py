@@ -211,3 +211,12 @@ def test_verify_needs_neither_fork_nor_unix_signals_nor_utf_8(project, monkeypat
     assert (outcome.returncode, outcome.stderr) == (1, b"")
     assert b"NEEDS_MORE_EVIDENCE" in outcome.stdout
     assert Path("out/report.html").is_file()
+
+
+@pytest.mark.skipif(not Path("/dev/full").exists(), reason="needs a device that is always full")
+def test_output_that_cannot_be_written_is_no_finding(tmp_path):
+    (tmp_path / "fine.py").write_text("x = 1\n")
+    with Path("/dev/full").open("w") as full:
+        command = [sys.executable, "-m", "verify", "lint", tmp_path / "fine.py", "--json"]
+        done = subprocess.run(command, stdout=full, stderr=subprocess.PIPE, text=True)
+    assert (done.returncode, done.stderr.startswith("Error: Cannot write the output")) == (2, True)

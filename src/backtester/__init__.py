@@ -7,6 +7,7 @@ from backtester.lazy import on_first_use
 if TYPE_CHECKING:
     from backtester.agents.agent import Agent
     from backtester.agents.cassette import Cassette, CassetteError
+    from backtester.agents.guarded import GuardedTools
     from backtester.agents.masks import Masks
     from backtester.agents.model import Model, ModelError
     from backtester.agents.session import AgentError
@@ -86,6 +87,7 @@ __all__ = [
     "FillEvent",
     "FixedBpsSlippage",
     "FlatCommission",
+    "GuardedTools",
     "InsufficientCashError",
     "InsufficientHistoryError",
     "InsufficientPositionError",

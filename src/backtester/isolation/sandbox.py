@@ -31,7 +31,9 @@ def sandbox_command(files: Collection[Path]) -> list[str]:
     # Kept where it can be, so that a declared file's relative path holds.
     is_inside = any(Path.cwd() in file.parents for file in files)
     command += ["--chdir", str(Path.cwd()) if is_inside else "/"]
-    trial = subprocess.run([*command, sys.executable, "-c", ""], capture_output=True, text=True)
+    trial = subprocess.run(
+        [*command, sys.executable, "-c", ""], capture_output=True, errors="replace"
+    )
     if trial.returncode:
         raise UsageError(
             f"bubblewrap cannot make a sandbox here ({trial.stderr.strip()}). "

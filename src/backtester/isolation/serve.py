@@ -33,7 +33,7 @@ def serve() -> None:
     keep_freed_memory()
     limit_memory(terms.max_memory_mb)
     wire.send(replies, wire.encode(None))
-    answer = _answer_in_child if terms.process_per_call and hasattr(os, "fork") else _answer
+    answer = _answer_in_child if terms.process_per_call and wire.CAN_FORK else _answer
     while (request := wire.receive(requests)) is not None:
         answer(handler, request, replies)
 

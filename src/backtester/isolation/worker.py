@@ -56,7 +56,7 @@ class Worker:
         except BaseException:
             self.close()
             raise
-        if self._terms.process_per_call and not hasattr(os, "fork"):
+        if self._terms.process_per_call and not wire.CAN_FORK:
             self.close()
         return reply
 

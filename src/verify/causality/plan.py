@@ -4,6 +4,7 @@ A plan depends on the table, the subject's output and the seed alone.
 """
 
 import itertools
+import sys
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
@@ -57,7 +58,7 @@ def plan(
     ]
     rounds = [_batches(family, size) for size, family in families]
     edits = _distinct(itertools.chain.from_iterable(_in_turn(rounds)))
-    return list(itertools.islice(edits, calls))
+    return list(itertools.islice(edits, min(calls, sys.maxsize)))
 
 
 def _rewrites(cuts: Iterable[int], seed: int) -> Iterator[Edit]:

@@ -19,12 +19,25 @@ FINDING, CANNOT_JUDGE = 1, 2
 
 def show(*parts: RenderableType) -> None:
     console = Console(highlight=False)
-    for part in parts:
-        console.print(part)
+    with _printing():
+        for part in parts:
+            console.print(part)
 
 
 def show_json(document: Any) -> None:
-    sys.stdout.write(to_json(document))
+    with _printing():
+        sys.stdout.write(to_json(document))
+
+
+@contextlib.contextmanager
+def _printing() -> Iterator[None]:
+    """A full disk must not exit as a finding would."""
+    try:
+        yield
+        sys.stdout.flush()
+    except OSError as error:
+        os.dup2(os.open(os.devnull, os.O_WRONLY), 1)  # or Python would try again as it exits
+        raise stop(f"Cannot write the output: {error.strerror}.", CANNOT_JUDGE, False) from None
 
 
 def stop(message: str, code: int, as_json: bool) -> typer.Exit:

@@ -55,44 +55,44 @@ class Journal:
         """Those scored on any of these bars, under whatever name or adjustment, oldest first."""
         self._flush()
         digest, whole = exact_digest(data), Fingerprint.of(data)
-        with journal_file.transaction(self.path) as db:
+        with journal_file.reading(self.path) as db:
             rows = db.execute(
                 "SELECT dataset, key, name, params, first, last, tuning FROM trials "
                 "WHERE first <= ? AND last >= ? ORDER BY id",
                 (int(data.timeline[-1]), int(data.timeline[0])),
             ).fetchall()
             stored = {at: _read_dataset(db, at) for at in {row[0] for row in rows}}
-        same = {
-            at
-            for at, (its_digest, fingerprint) in stored.items()
-            if its_digest == digest or fingerprint.matches(whole)
-        }
-        found: dict[tuple[Any, ...], Trial] = {}
-        for dataset, key, name, params, first, last, tuning in rows:
-            if dataset in same:
-                trial = Trial(key, name, json.loads(params), first, last, bool(tuning))
-                found.setdefault((key, first, last, tuning), trial)
+            same = {
+                at
+                for at, (its_digest, fingerprint) in stored.items()
+                if its_digest == digest or fingerprint.matches(whole)
+            }
+            found: dict[tuple[Any, ...], Trial] = {}
+            for dataset, key, name, params, first, last, tuning in rows:
+                if dataset in same:
+                    trial = Trial(key, name, json.loads(params), first, last, bool(tuning))
+                    found.setdefault((key, first, last, tuning), trial)
         return list(found.values())
 
     def to_frame(self) -> pd.DataFrame:
         """One row for each trial and each table and period that it was run on, oldest first."""
         self._flush()
-        with journal_file.transaction(self.path) as db:
+        with journal_file.reading(self.path) as db:
             rows = db.execute(
                 "SELECT recorded, name, params, label, zone, first, last, tuning, key "
                 "FROM trials JOIN datasets ON datasets.id = dataset ORDER BY trials.id"
             ).fetchall()
-        return pd.DataFrame(
-            [
-                (
-                    *(pd.Timestamp(recorded), name, json.loads(params), label),
-                    *(pd.Timestamp(time, tz=zone) for time in (first, last)),
-                    *(bool(tuning), key),
-                )
-                for recorded, name, params, label, zone, first, last, tuning, key in rows
-            ],
-            columns=["recorded", "name", "params", "data", "first", "last", "tuning", "key"],
-        )
+            return pd.DataFrame(
+                [
+                    (
+                        *(pd.Timestamp(recorded), name, json.loads(params), label),
+                        *(pd.Timestamp(time, tz=zone) for time in (first, last)),
+                        *(bool(tuning), key),
+                    )
+                    for recorded, name, params, label, zone, first, last, tuning, key in rows
+                ],
+                columns=["recorded", "name", "params", "data", "first", "last", "tuning", "key"],
+            )
 
     def close(self) -> None:
         """Stop recording runs. The journal can still be read, and passed as `journal=`."""

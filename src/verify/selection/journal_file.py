@@ -69,13 +69,23 @@ def transaction(path: Path, *, write: bool = False) -> Iterator[sqlite3.Connecti
 
 
 @contextlib.contextmanager
+def reading(path: Path) -> Iterator[sqlite3.Connection]:
+    """For a block that also decodes the rows: SQLite has no checksum, and lets any value in."""
+    with transaction(path) as db:
+        try:
+            yield db
+        except (ValueError, TypeError, LookupError, OverflowError) as error:
+            raise _explained(error, path) from error
+
+
+@contextlib.contextmanager
 def _connected(path: Path, mode: str) -> Iterator[sqlite3.Connection]:
     address = f"{path.as_uri()}?mode={mode}"
     try:
         db = sqlite3.connect(address, timeout=BUSY_SECONDS, isolation_level=None, uri=True)
         with contextlib.closing(db):
             yield db
-    except (sqlite3.Error, zlib.error, OSError) as error:
+    except (sqlite3.Error, zlib.error, OSError, UnicodeDecodeError) as error:
         raise _explained(error, path) from error
 
 
@@ -113,7 +123,7 @@ def _explained(error: Exception, path: Path) -> JournalError:
         remedy = "The file is gone, or its folder is read-only: put it back, or start a new one."
     elif code.startswith("SQLITE_BUSY"):
         remedy = "Another program is holding it: close that program."
-    elif code.startswith("SQLITE_CORRUPT") or isinstance(error, zlib.error):
+    elif code.startswith("SQLITE_CORRUPT") or not isinstance(error, sqlite3.Error | OSError):
         remedy = "It is damaged: restore a copy, or start a new one and pass prior_trials=."
     else:
         remedy = "Check that the file and its folder can be written, and that the disk has room."
