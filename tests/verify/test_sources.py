@@ -306,3 +306,23 @@ def test_undated_rows_that_mirror_a_table_are_accused_only_on_proof(keys, leaks)
     report = check_sources(features, {"orders": TABLES["orders"]}, **terms)
     assert [finding.kind for finding in report.findings] == ["reads_future"] * leaks
     assert "no time" in report.not_assessed["x"]
+
+
+@pytest.mark.parametrize(
+    ("times", "leaks", "status"),
+    [
+        (["opened", "resolved"], False, "NOT_ASSESSED"),
+        (["opened", "resolved"], True, "DIVERGENCE_OBSERVED"),
+        (["resolved", "opened"], False, "NO_DIVERGENCE_OBSERVED"),
+    ],
+)
+def test_a_row_with_two_times_is_accused_only_if_it_leaks_by_both(times, leaks, status):
+    def features(tables):
+        rows = tables["tickets"]
+        return rows[["id", *times]].assign(
+            x=rows["rating"] - (rows["rating"].mean() if leaks else 3)
+        )
+
+    terms = {"timestamps": {"tickets": "resolved"}, "declared": {"x": ["tickets"]}}
+    tickets = TABLES["tickets"].dropna(ignore_index=True)
+    assert check_sources(features, {"tickets": tickets}, cutoff=CUTOFF, **terms).status == status

@@ -190,6 +190,11 @@ class _Inquiry:
                 compared = True
                 if movement.share and not self._is_proof(pairing, feature):
                     self._undated(feature)
+                elif movement.share and pairing.until_cutoff(feature, "published") == Movement(0):
+                    self._unchecked[feature] = (
+                        "its rows have two times, and it is clean only by the later one (if a "
+                        "row is used from then, put that column first in the result or in keys=)"
+                    )
                 elif movement.share:
                     fix = (
                         f"Keep only the rows of {table} that were available, before any other step."

@@ -50,16 +50,16 @@ class Pairing:
         differs = a.astype(str) != b.astype(str) if a.dtype.kind != b.dtype.kind else a != b
         return self._movement(rows, a, b, differs & ~(missing(a) & missing(b)))
 
-    def until_cutoff(self, feature: str) -> Movement | None:
+    def until_cutoff(self, feature: str, among: str = "known") -> Movement | None:
         """Beyond rounding. A value in a row that comes or goes has moved as well."""
         if not self._can_follow or feature not in self._edited["values"]:
             return None
-        rows = np.flatnonzero(self._real["known"])
+        rows = np.flatnonzero(self._real[among])
         a, edited = self._real["values"][feature][rows], self._edited["values"][feature]
         absent = np.array([np.nan]) if edited.dtype.kind == "f" else np.array([NO_TEXT])
         b = np.concatenate([edited, absent])[self._partner[rows]]
         movement = self._movement(rows, a, b, gaps(a, b) > 0)
-        new = self._edited["known"] & ~missing(edited)
+        new = self._edited[among] & ~missing(edited)
         new[self._partner[self._partner >= 0]] = False
         if new.any() and not movement.share:
             at = int(new.argmax())

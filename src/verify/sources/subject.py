@@ -74,10 +74,14 @@ class TablesSubject:
         rows = result[list(keys)] if keys else result.index.to_frame(index=False)
         rows = rows.reset_index(drop=True).set_axis(range(rows.shape[1]), axis=1)
         is_counted = not keys and result.index.names == [None] and result.index.dtype.kind == "i"
-        times = [at for at in rows if _is_time(rows[at])]
-        known = np.ones(len(rows), bool)
+        times = [at for at in range(rows.shape[1]) if _is_time(rows[at])]
+        names = list(keys or result.index.names)
+        known = published = np.ones(len(rows), bool)
         if times and self.cutoff is not None:
-            known = ~is_after(rows[times[0]], self.cutoff)
+            known = published = ~is_after(rows[times[0]], self.cutoff)
+            for at in times[1:]:
+                if self._is_clock_for(names[at], names[times[0]]):
+                    published = published & ~is_after(rows[at], self.cutoff)
         values: dict[str, Any] = {}
         set_aside = {}
         for name, column in result.items():
@@ -87,13 +91,21 @@ class TablesSubject:
                 set_aside[str(name)] = str(error)
         return {
             "rows": [_labels(rows[at]) for at in rows],
-            "row_names": [str(name) for name in keys or result.index.names],
+            "row_names": [str(name) for name in names],
             "is_counted": bool(is_counted and result.index.equals(pd.RangeIndex(len(result)))),
             "known": known,
-            "is_anonymous": not times and (not any(keys or result.index.names) or _repeats(rows)),
+            "published": published,
+            "is_anonymous": not times and (not any(names) or _repeats(rows)),
             "values": values,
             "set_aside": set_aside,
         }
+
+    def _is_clock_for(self, clock: Any, time: Any) -> bool:
+        """As a filing's date is for its period's end."""
+        return time not in self.clocks.values() and any(
+            clock == own and time in _headers(self.tables[table])
+            for table, own in self.clocks.items()
+        )
 
     def _keys(self, result: pd.DataFrame) -> tuple[Any, ...]:
         """With no index of its own, the columns that are no features but come from a table."""
