@@ -256,7 +256,7 @@ def test_a_version_1_cassette_still_opens_and_replays(tmp_path):
     saved = sample.read_text(encoding="utf-8").replace("\n", "\r\n")
     (tmp_path / "run.jsonl").write_text(saved, encoding="utf-16", newline="")
     replayed = Agent(trader, cassette=tmp_path / "run.jsonl", masks=Masks(SECRET))
-    assert len(engine(SHORT[:6], replayed).run().trades) > 0
+    assert len(engine(SHORT[:8], replayed).run().trades) > 0
 
 
 def test_comparing_masks_and_verifying_share_an_agent_in_either_order(tmp_path):
@@ -299,7 +299,7 @@ def random_ids(tools):
 def test_random_order_ids_replay_and_resume_and_a_retry_still_trades_once(tmp_path):
     terms = {"model": Model(lambda request: {}, "fake-1"), "masks": Masks(SECRET)}
     made = Agent(random_ids, cassette=tmp_path / "run.jsonl", **terms)
-    engine(SHORT[:4], made, initial_cash=100_000, **COSTS).run()
+    engine(SHORT[:4], made, cash=100_000, **COSTS).run()
     report = verify_agent(made, SHORT[:12], model_cutoff="2014-01-01", **TERMS)
     assert [report.check(name).status for name in ("determinism", "causality")] == ["pass"] * 2
     assert len(report.result.trades) == 11

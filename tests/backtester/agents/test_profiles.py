@@ -1,8 +1,9 @@
 from decimal import Decimal
 
+import pandas as pd
 import pytest
 
-from backtester import Agent, Dividend, Masks, RiskLimits, Split
+from backtester import Agent, Dividend, MarketData, Masks, RiskLimits, Split
 from backtester.agents.profiles.spelling import id_of, rfc3339, text, uuid_of
 from broker_calls import ACCOUNT, BARS, LONG_AGO, PROFILES, cancel, order, reason, traded
 from helpers import day, engine, market
@@ -204,3 +205,21 @@ def test_a_split_and_a_dividend_in_one_range_are_told_apart():
     assert [bar["close_price"] for bar in both["bars"]] == ["45", "45", "45"]
     quote = quoted["quote"]
     assert (quote["previous_close"], quote["adjusted_previous_close"]) == ("90", "45")
+
+
+@pytest.mark.parametrize("step", ["7D", "1D", "8h"])
+def test_with_no_action_the_adjusted_previous_close_is_the_previous_close(step):
+    times = pd.date_range("2024-03-04", periods=9, freq=step)
+    bars = pd.DataFrame(dict.fromkeys(("open", "high", "low", "close"), range(10, 19)), times)
+    options = {"stamps": "open", "timezone": "America/New_York"} if step == "8h" else {}
+    quotes = []
+
+    def decide(tools):
+        (found,) = tools.get_equity_quotes(**tools.get_symbols()["data"])["data"]["results"]
+        quotes.append(found["quote"])
+
+    masks = Masks("a seed for the previous close", rescale=True)
+    made = Agent(decide, profile="robinhood", every="bar", masks=masks)
+    engine(MarketData(bars, **options), made).run()
+    assert quotes[-1]["previous_close"]
+    assert all(quote["adjusted_previous_close"] == quote["previous_close"] for quote in quotes)

@@ -92,7 +92,8 @@ def _quote(native: Native, quote: Json) -> Json:
     price, close = text(quote["price"]), text(quote["previous_close"])
     closed, adjusted = quote["previous_close_time"], None
     if closed:
-        query = {"symbol": quote["symbol"], "count": 1, "timeframe": "1d", "end": closed}
+        timeframe = None if native("get_clock")["phase"] == "close" else "1d"  # if intraday
+        query = {"symbol": quote["symbol"], "count": 1, "timeframe": timeframe, "end": closed}
         adjusted = text(native("get_bars", adjustment="all", **query)["bars"][0]["close"])
     return {
         "symbol": quote["symbol"],
