@@ -207,4 +207,7 @@ def _other_bars(old: Any, new: Any) -> str:
     if len(old["symbols"]) + len(new["symbols"]) > 2 and old["symbols"] != new["symbols"]:
         changes.append("other symbols")
     what = "; ".join(changes) or "the same span, but other values or extra columns"
-    return f"The data differs ({what}). A fresh download will; report.save keeps the bars."
+    return (
+        f"The data differs ({what}). Read it with the same options, such as --adjust. A fresh "
+        "download will differ, so keep the bars with report.save (--save)."
+    )

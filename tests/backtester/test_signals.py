@@ -151,3 +151,11 @@ def test_an_index_that_lost_its_zone_is_read_in_the_way_that_fits(strip):
     zoned = ONE.assign(date=pd.date_range("2024-01-02 09:00", periods=4, freq="h", tz="Asia/Tokyo"))
     run = engine(zoned, lambda df: only_at_20(df).set_axis(strip(df["date"]))).run()
     assert list(run.trades["fill_price"]) == [40, 50]
+
+
+@pytest.mark.parametrize(
+    "read", [lambda df: df["close"] * 0, lambda df: df.close * 0], ids=["item", "dot"]
+)
+def test_code_that_expects_the_standard_headers_is_told_of_the_frames_own(read):
+    with pytest.raises(UsageError, match=r"with 'Close'\. Use that name, or pass MarketData"):
+        engine(market(AAA=[1, 2]).rename(columns=str.title), read).run()

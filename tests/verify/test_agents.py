@@ -178,11 +178,11 @@ def test_an_agent_that_cannot_be_copied_or_watched_is_replayed_by_its_calls():
     class Elsewhere(Outside, Locked):
         name = "another process"
 
-    for decide, causality in ((Locked(), "pass"), (Elsewhere(), "skip")):
+    for decide, causality, watch in ((Locked(), "warn", "pass"), (Elsewhere(), "skip", "skip")):
         report = verify_agent(decide, SHORT, **TERMS)
         assert (report.check("determinism").status, len(report.result.trades)) == ("pass", 29)
         assert report.check("causality").status == causality
-        assert report.check("outside_data").status == causality
+        assert report.check("outside_data").status == watch
 
 
 def test_a_replay_needs_no_model_and_gives_the_same_id(tmp_path):

@@ -45,7 +45,8 @@ def explaining_headers(headers: Headers) -> Iterator[None]:
     try:
         yield
     except (KeyError, AttributeError, TypeError) as error:
-        if headers.hidden and (advice := _header_advice(str(error), headers)):
+        advise = _header_advice if headers.hidden else _own_header_advice
+        if advice := advise(str(error), headers):
             raise HeaderError(advice) from error
         raise
 
@@ -60,4 +61,15 @@ def _header_advice(message: str, headers: Headers) -> str | None:
             return f"The strategy asks for the column {name!r}. {gets} {remedy}."
     if "RangeIndex" in message:
         return f"The strategy expects a time index. {gets} {option}."
+    return None
+
+
+def _own_header_advice(message: str, headers: Headers) -> str | None:
+    for own in headers.given:
+        if (name := own.lower()) in FIELDS and name not in headers.given and f"'{name}'" in message:
+            return (
+                f"The strategy asks for the column {name!r}, but it gets the table as it was "
+                f"passed, with {own!r}. Use that name, or pass MarketData(frame) for the standard "
+                "headers."
+            )
     return None

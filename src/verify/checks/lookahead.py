@@ -44,9 +44,11 @@ def causality(evidence: Evidence) -> Check:
     if evidence.agent and (gap := evidence.agent.unvouched):
         return rule.skips(*gap, **coverage)
     if evidence.agent and evidence.agent.by_calls:
-        return rule.passes(
-            "Its tools showed it only the past, and it was seen to read nothing else. Its code "
-            "could not be replayed, so it was not probed."
+        return rule.warns(
+            "Its tools showed it only the past, and it was seen to read nothing else. But its code "
+            "could not be replayed, so it was not probed for a peek behind the tools.",
+            "Reach the model through model= and tools.ask, and keep locks and clients out of the "
+            "agent's own state.",
         )
     if not findings.planned:
         return rule.skips("there are too few bars to probe", "Give it more bars.", **coverage)

@@ -37,7 +37,7 @@ def selection(evidence: Evidence) -> Check:
         )
     single = cautious_confidence(own) or 0.0
     confidence, method, how = min(_confidences(evidence, single))
-    rival = f"a steady {share:.0%} of the market" if abs(share) >= 0.005 else "cash"
+    rival = f"a steady {100 * share:.3g}% of the market" if share else "cash"
     summary = (
         f"The confidence that it beats {rival} is {percent(confidence)}{how}; "
         f"{CONFIDENCE:.0%} is needed."
@@ -49,6 +49,8 @@ def selection(evidence: Evidence) -> Check:
         fix = "Its seed was a lucky draw. Average many seeds inside the strategy."
     elif (cautious_confidence(curve.excess) or 0) ** count >= CONFIDENCE > single:
         fix = "It beats cash, but so did the market. Show that its timing or its picks add to that."
+    elif curve.total_return <= 0:
+        fix = "It must first make money after costs."
     elif method == "psr" and (bars := bars_needed(own, CONFIDENCE ** (1 / count))) < 100 * len(own):
         years = f"{bars / curve.per_year:.3g} years in all would do"
         fix = f"At this Sharpe ratio, {years}. Tuning it only raises the number of trials."

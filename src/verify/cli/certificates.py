@@ -115,5 +115,11 @@ def gate(
         show_json({"approved": True, "reasons": [], "id": approval.certificate.id, **terms})
     else:
         show(text(f"Approved: {strategy}, by certificate {approval.certificate.id}.", "green"))
+        limits = {
+            n: v for n, v in fields_of(approval.limits).items() if v is not None and v is not False
+        }
+        for title, values in (("Parameters", approval.params), ("Limits", limits)):
+            listed = ", ".join(f"{name}={value}" for name, value in values.items())
+            show(text(f"{title}: {listed or 'none'}."))
         if public_key is None:
             show(text("No signature was required. Pass --public-key to refuse a forged one."))

@@ -62,7 +62,8 @@ def out_of_sample(document: Document, policy: Policy) -> Iterator[str]:
     else:
         yield (
             f"Nothing was tested out of sample, and {_years(policy.min_years)} with "
-            f"{policy.min_fills} fills are needed. Use walk_forward, holdout= or trained_until=."
+            f"{policy.min_fills} fills are needed. Use walk_forward (--walk-forward), "
+            "holdout= (--holdout) or, for a fitted model, trained_until= (--trained-until)."
         )
 
 
@@ -118,7 +119,7 @@ def limits(document: Document, policy: Policy) -> Iterator[str]:
     given = document["inputs"]["settings"].get("limits", {})
     for kind, names in (("exposure", EXPOSURE_LIMITS), ("loss", LOSS_LIMITS)):
         if policy.require_limits and all(given.get(name) is None for name in names):
-            yield f"No {kind} limit was set. Verify again with limits=RiskLimits({names[0]}=...)."
+            yield f"No {kind} limit was set. Verify again with {names[0]} in limits= (--limits)."
     if (breaches := (document["run"] or {}).get("breaches", 0)) > policy.max_breaches:
         yield (
             f"Breaches of its risk limits: {breaches:,}, where {policy.max_breaches or 'none'} may "
