@@ -10,6 +10,7 @@ import sys
 from collections.abc import Iterator, Mapping
 from contextvars import ContextVar
 from dataclasses import dataclass, field
+from importlib.machinery import ModuleSpec, SourceFileLoader
 from types import CodeType, FunctionType, ModuleType
 from typing import Any, Generic, TypeVar
 
@@ -91,6 +92,17 @@ def swapped_modules(swaps: Mapping[str, ModuleType | None]) -> Iterator[None]:
             if is_user_module(sys.modules[name]):
                 del sys.modules[name]
         sys.modules.update(originals)
+
+
+def add_spec(module: ModuleType) -> None:
+    """Python 3.15 warns of each traceback through a module that was made without one."""
+    namespace, name = vars(module), module.__name__
+    if name != "__main__" and (file := namespace.get("__file__")):
+        is_package = "__path__" in namespace
+        if module.__package__ and not is_package:
+            name = f"{module.__package__}.{name.rpartition('.')[2]}"
+        loader = SourceFileLoader(name, file)
+        module.__spec__ = ModuleSpec(name, loader, origin=file, is_package=is_package)
 
 
 class _BoundedBuffer(io.BytesIO):
@@ -182,6 +194,7 @@ def _identity(thing: T) -> T:
 
 def _fill_module(module: ModuleType, state: dict[str, Any]) -> None:
     vars(module).update(state)
+    add_spec(module)
     _restored_modules.get({})[module.__name__] = module
 
 

@@ -16,7 +16,7 @@ from typing import Any, Protocol
 
 from backtester.errors import UsageError
 from backtester.isolation.origin import is_user_module
-from backtester.isolation.snapshot import Snapshot, SnapshotError, swapped_modules
+from backtester.isolation.snapshot import Snapshot, SnapshotError, add_spec, swapped_modules
 from backtester.result import name_of
 from verify.subjects.crash import Crash
 
@@ -106,6 +106,7 @@ class FileSource:
         module = ModuleType(stem if imported else f"probation_subject_{stem}")
         module.__package__ = self._package
         module.__file__ = filename = str(self.path)
+        add_spec(module)
         linecache.cache[filename] = (0, None, self._text.splitlines(keepends=True), filename)
         try:
             with self._own_imports(module):
