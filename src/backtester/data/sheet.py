@@ -32,6 +32,10 @@ class Track:
     def count_until(self, time: int) -> int:
         return int(self.times.searchsorted(time, "right"))
 
+    def part(self, bars: slice | Positions, rows: Positions, is_cut_short: bool) -> "Track":
+        values = {field: column[bars] for field, column in self.values.items()}
+        return Track(self.times[bars], values, rows, self.columns, self.resumes or is_cut_short)
+
 
 @dataclass(frozen=True)
 class Provenance:
@@ -91,27 +95,36 @@ class Sheet:
 
     def until(self, time: int) -> "Sheet":
         """The sheet as it stood at `time`, whatever its row order."""
-        return self.select(self.times <= time)
+        if not self._is_in_time_order or time < self.times[0]:
+            return self.select(self.times <= time)
+        if time >= self.times[-1]:
+            return self
+        tracks = {
+            symbol: track.part(slice(bars), track.rows[:bars], bars < len(track.times))
+            for symbol, track in self.tracks.items()
+            if (bars := track.count_until(time))
+        }
+        return self._part(slice(int(self.times.searchsorted(time, "right"))), tracks)
+
+    @cached_property
+    def _is_in_time_order(self) -> bool:
+        return len(self.times) > 0 and bool((self.times[1:] >= self.times[:-1]).all())
 
     def select(self, kept: NDArray[np.bool_]) -> "Sheet":
         """Only these rows. A plain row count as the index stays one."""
         if kept.all():
             return self
-        new_row, rows = np.cumsum(kept) - 1, _as_positions(kept)
-        frame = self.frame.iloc[rows]
-        if self.frame.index.equals(pd.RangeIndex(len(kept))):
-            frame = frame.set_axis(pd.RangeIndex(len(frame), name=self.frame.index.name))
-        tracks = {}
+        new_row, tracks = np.cumsum(kept) - 1, {}
         for symbol, track in self.tracks.items():
             if (has := kept[track.rows]).any():
                 bars = _as_positions(has)
-                tracks[symbol] = Track(
-                    track.times[bars],
-                    {field: values[bars] for field, values in track.values.items()},
-                    new_row[track.rows[bars]],
-                    track.columns,
-                    track.resumes or not has[-1],
-                )
+                tracks[symbol] = track.part(bars, new_row[track.rows[bars]], not has[-1])
+        return self._part(_as_positions(kept), tracks)
+
+    def _part(self, rows: slice | Positions, tracks: Mapping[str, Track]) -> "Sheet":
+        frame = self.frame.iloc[rows]
+        if self.frame.index.equals(pd.RangeIndex(len(self.frame))):
+            frame.index = pd.RangeIndex(len(frame), name=self.frame.index.name)
         return replace(
             self,
             frame=frame,
@@ -131,14 +144,32 @@ class Sheet:
             track = tracks[symbol]
             tracks[symbol] = replace(track, values={**track.values, **fields})
             for field in fields.keys() & track.columns.keys():
-                changed = (fields[field] != track.values[field]) & ~np.isnan(fields[field])
-                edit = track.rows[changed], fields[field][changed]
+                new = fields[field]
+                changed = _as_positions((new != track.values[field]) & ~np.isnan(new))
+                edit = track.rows[changed], new[changed]
                 edits.setdefault(track.columns[field], []).append(edit)
-        frame = self.frame.copy(deep=False)
+        cells = {}
         for column, parts in edits.items():
-            rows, numbers = (np.concatenate(part) for part in zip(*parts, strict=True))
-            frame.isetitem(column, _with_cells(frame.iloc[:, column], rows, numbers).array)
-        return replace(self, frame=frame, tracks=tracks)
+            joined = (np.concatenate(part) for part in zip(*parts, strict=True))
+            rows, numbers = parts[0] if len(parts) == 1 else joined
+            if len(rows):
+                cells[column] = _with_cells(self._columns[column], rows, numbers)
+        return replace(self, frame=self._with_columns(cells), tracks=tracks)
+
+    def _with_columns(self, cells: Mapping[int, Any]) -> pd.DataFrame:
+        if type(self.frame) is pd.DataFrame:  # built at once, which is several times quicker
+            columns = {**dict(enumerate(self._columns)), **cells}
+            frame = pd.DataFrame(columns, index=self.frame.index, copy=False)
+            frame.columns, frame.attrs = self.frame.columns, self.frame.attrs
+            return frame
+        frame = self.frame.copy(deep=False)
+        for at, column in cells.items():
+            frame.isetitem(at, column)
+        return frame
+
+    @cached_property
+    def _columns(self) -> "list[pd.Series[Any]]":
+        return [column for _, column in self.frame.items()]
 
 
 def _as_positions(kept: NDArray[np.bool_]) -> slice | Positions:
@@ -147,14 +178,18 @@ def _as_positions(kept: NDArray[np.bool_]) -> slice | Positions:
     return slice(at[0], at[-1] + 1) if len(at) and at[-1] - at[0] < len(at) else at
 
 
-def _with_cells(column: "pd.Series[Any]", rows: Positions, numbers: Floats) -> "pd.Series[Any]":
+def _with_cells(column: "pd.Series[Any]", rows: Positions, numbers: Floats) -> Any:
     """Keeps the dtype: widening a column would change how its untouched cells compute."""
     cells: Any = numbers
     if pd.api.types.is_integer_dtype(column):
         largest = 2 ** (8 * column.dtype.itemsize - 1)  # type: ignore[union-attr]
         cells = np.minimum(np.ceil(numbers), largest * 0.999).round()
-    elif not pd.api.types.is_numeric_dtype(column) and len(rows):
+    elif not pd.api.types.is_numeric_dtype(column):
         cells = [type(column.iloc[rows[0]])(repr(number)) for number in numbers.tolist()]
+    if isinstance(column.dtype, np.dtype) and column.dtype.kind in "fiu":
+        plain = column.to_numpy(copy=True)
+        plain[rows] = cells
+        return plain
     edited = column.copy()
     edited.iloc[rows] = pd.array(cells, dtype=column.dtype)
     return edited

@@ -24,18 +24,26 @@ def weights_by_bar(output: object, sheet: Sheet) -> Floats:
         _require_unique(output.index)
         output = output.unstack(level)
     weights = np.full((len(sheet.timeline), len(sheet.tracks)), np.nan)
-    ticks = [sheet.timeline.searchsorted(track.times) for track in sheet.tracks.values()]
+    ticks = [
+        slice(None)
+        if len(track.times) == len(weights)
+        else sheet.timeline.searchsorted(track.times)
+        for track in sheet.tracks.values()
+    ]
     if isinstance(output, pd.DataFrame):
         _fill_from_wide(weights, output, sheet)
     else:
         by_row = _by_row(output, sheet)
         for column, track in enumerate(sheet.tracks.values()):
             weights[ticks[column], column] = by_row[track.rows]
+    if all(isinstance(bars, slice) for bars in ticks) and np.isfinite(weights).all():
+        return weights
     if np.isinf(weights).any():
         raise SignalError("The signal returned an infinite weight. Look for a division by zero.")
     for column, bars in enumerate(ticks):
         weights[bars, column] = np.nan_to_num(weights[bars, column])
-        weights[: bars[0], column] = np.nan  # nothing can be held before it lists
+        if not isinstance(bars, slice):
+            weights[: bars[0], column] = np.nan  # nothing can be held before it lists
     return weights
 
 
