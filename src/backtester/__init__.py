@@ -8,9 +8,9 @@ if TYPE_CHECKING:
     from backtester.agents.agent import Agent
     from backtester.agents.cassette import Cassette, CassetteError
     from backtester.agents.guarded import GuardedTools
+    from backtester.agents.line import AgentError
     from backtester.agents.masks import Masks
     from backtester.agents.model import Model, ModelError
-    from backtester.agents.session import AgentError
     from backtester.agents.tools import Tools
     from backtester.agents.turns import DayPhases
     from backtester.data import (

@@ -9,10 +9,11 @@ from typing import Any, get_args
 from backtester.agents.broker import profile_named
 from backtester.agents.cassette import Cassette
 from backtester.agents.fence import Fence
+from backtester.agents.line import Playback
 from backtester.agents.live_tools import require_simulated
 from backtester.agents.masks import Masks
 from backtester.agents.model import Model, ModelError
-from backtester.agents.session import Session, Take
+from backtester.agents.session import Session
 from backtester.agents.tool import Json
 from backtester.agents.tools import Tools, schemas
 from backtester.agents.turns import DayPhases, Every
@@ -106,7 +107,7 @@ class Agent(Operator):
     def start(self, run: Simulation) -> Session:
         return Session(*self.loaded(), run)
 
-    def loaded(self) -> tuple["Agent", Take]:
+    def loaded(self) -> tuple["Agent", Playback]:
         """With its cassette. A replay needs no model, so the cassette's stands in for none."""
         path = None if self.cassette is None else to_path(self.cassette).resolve()
         old = Cassette.load(path) if path and path.exists() and path.stat().st_size else None
@@ -120,21 +121,21 @@ class Agent(Operator):
         if not self.is_outside:
             require_simulated(self, endpoints)
         by_calls = self.is_outside or bool(self.endpoints)
-        return agent, Take(cassette, Fence(endpoints), by_calls=by_calls)
+        return agent, Playback(cassette, Fence(endpoints), by_calls=by_calls)
 
 
 @dataclass(frozen=True, eq=False)
-class Casting(Operator):
-    """An agent on a Take that the caller keeps."""
+class PlayedAgent(Operator):
+    """An agent on a Playback that the caller keeps."""
 
     agent: Agent
-    take: Take
+    playback: Playback
 
     def adapted(self, settings: Settings) -> Settings:
         return self.agent.adapted(settings)
 
     def start(self, run: Simulation) -> Session:
-        return Session(self.agent, self.take, run)
+        return Session(self.agent, self.playback, run)
 
     def on_market_event(self, event: MarketEvent, data: DataHandle) -> None:
         self.agent.on_market_event(event, data)

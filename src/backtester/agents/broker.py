@@ -33,7 +33,7 @@ def offered(profile: str, python: bool) -> dict[str, Tool]:
     return {tool.name: tool for tool in tools}
 
 
-class Broker:
+class SimulatedBroker:
     def __init__(self, view: View, profile: str, python: PythonTool | None) -> None:
         self._boundary, self._python = view.boundary, python
         self.profile, self._offered = profile_named(profile), offered(profile, python is not None)

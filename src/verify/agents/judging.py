@@ -8,10 +8,10 @@ from typing import Any, Unpack
 import pandas as pd
 
 from backtester import Agent, FeeModel, MarketData, Result, SlippageModel, UsageError
-from backtester.agents.agent import Casting, Outside
+from backtester.agents.agent import Outside, PlayedAgent
 from backtester.agents.cassette import CassetteError
+from backtester.agents.line import AgentError, Playback
 from backtester.agents.model import ModelError
-from backtester.agents.session import AgentError, Take
 from backtester.data.market import DataLike
 from backtester.engine import muted
 from backtester.isolation.snapshot import Snapshot
@@ -74,15 +74,15 @@ def judge_agent(
     agent: Agent, case: Case, cutoff: pd.Timestamp | None, replay: bool = False
 ) -> Report:
     """With `replay`, the cassette must hold the whole run."""
-    agent, take = agent.loaded()
-    take.replay_until = END_OF_TIME if replay else None
+    agent, playback = agent.loaded()
+    playback.replay_until = END_OF_TIME if replay else None
     whole = replace(case, settings=agent.adapted(case.settings))
     later, split = _split(whole, cutoff)
     source = _source(agent)
-    by_calls = take.by_calls or bool(source.stale)
-    live = _Live(agent, take, source, case)
+    by_calls = playback.by_calls or bool(source.stale)
+    live = _Live(agent, playback, source, case)
     earlier = live.run(whole.data.until(split), whole.settings) if split else None
-    turns_before = take.turns
+    turns_before = playback.turns
     result = None if live.crash else live.run(later.data, later.settings)
 
     subject = AgentSubject(
@@ -92,12 +92,12 @@ def judge_agent(
         Headers.of(later.data),
         agent=agent,
         description=live.description or Description(live.identity),
-        cassette=take.cassette,
+        cassette=playback.cassette,
         turns_before=turns_before,
         by_calls=by_calls,
     )
     evidence = _replayed(subject, later, result, live)
-    calls = take.cassette.digest(take.turns)
+    calls = playback.cassette.digest(playback.turns)
     recording = Recording(
         live.identity,
         {
@@ -107,13 +107,13 @@ def judge_agent(
             "calls": calls,
             "outside": agent.is_outside,
         },
-        take.cassette,
+        playback.cassette,
         agent.is_outside,
         by_calls,
         has_model=bool(agent.model or agent.endpoints),
         has_unseen=later.probing.trained_until is not None,
-        turns=take.turns,
-        cut_short=len(take.cut_short),
+        turns=playback.turns,
+        cut_short=len(playback.cut_short),
         earlier=(Curve.of(earlier), Curve.of(earlier.baseline)) if earlier else None,
     )
     # A model may answer otherwise the next time, so each recording is a trial of its own.
@@ -141,9 +141,9 @@ def _source(agent: Agent) -> MemorySource:
 class _Live:
     """The real runs, under the watch."""
 
-    def __init__(self, agent: Agent, take: Take, source: MemorySource, case: Case) -> None:
+    def __init__(self, agent: Agent, playback: Playback, source: MemorySource, case: Case) -> None:
         self._allowed = case.probing.model_files
-        self._agent, self._take, self._source = agent, take, source
+        self._agent, self._playback, self._source = agent, playback, source
         self._seen: list[Access] = []
         self.crash: Crash | None = None
         self.description: Description | None = None
@@ -159,20 +159,20 @@ class _Live:
 
     @property
     def accesses(self) -> list[Access]:
-        fence = self._take.fence
+        fence = self._playback.fence
         return [*fence.refused, *(seen for seen in self._seen if not fence.is_endpoint(seen))]
 
     def run(self, data: MarketData, settings: Settings) -> Result | None:
         watch: Any = nullcontext([]) if self._agent.is_outside else watching(self._allowed)
         with muted(), self._source.fresh() as (decide, _), watch as seen:
-            casting = Casting(replace(self._agent, decide=decide), self._take)
-            run = Simulation(data, casting, unused(settings))
+            played = PlayedAgent(replace(self._agent, decide=decide), self._playback)
+            run = Simulation(data, played, unused(settings))
             try:
                 run.run()
             except (AgentError, CassetteError, ModelError):
                 raise  # the run can be resumed, so there is nothing to judge yet
             except USER_FAULTS as error:
-                if self._agent.is_outside or not self._take.turns:
+                if self._agent.is_outside or not self._playback.turns:
                     raise
                 self.crash = Crash.of(error)
             finally:

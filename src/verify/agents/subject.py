@@ -6,10 +6,10 @@ from typing import Any
 import numpy as np
 
 from backtester import MarketData
-from backtester.agents.agent import Agent, Casting
+from backtester.agents.agent import Agent, PlayedAgent
 from backtester.agents.cassette import Cassette, CassetteError
 from backtester.agents.fence import Fence
-from backtester.agents.session import Take
+from backtester.agents.line import Playback
 from backtester.data.sheet import Sheet
 from backtester.result import unused
 from backtester.simulation import Simulation
@@ -41,15 +41,16 @@ class AgentSubject(StrategySubject):
 
     def observe(self, sheet: Sheet, until: int) -> Output:
         data = MarketData.of_sheet(sheet)
-        take = Take(self.cassette, Fence(()), self.turns_before, self.by_calls, replay_until=until)
+        playback = Playback(
+            self.cassette, Fence(()), self.turns_before, self.by_calls, replay_until=until
+        )
         stop = int(data.timeline.searchsorted(until, "right"))
         with self.source.fresh() as (decide, _):
-            casting = Casting(replace(self.agent, decide=decide), take)
-            run = Simulation(data, casting, unused(self.settings))
+            played = PlayedAgent(replace(self.agent, decide=decide), playback)
+            run = Simulation(data, played, unused(self.settings))
             try:
                 with run.at_end:
-                    for _ in range(run.first, stop):
-                        run.step()
+                    run.run_until(stop)
             except CassetteError:
                 if until == END_OF_TIME:
                     raise

@@ -72,8 +72,8 @@ class StrategySubject:
                 weights = strategy.weights(data)
                 return _weights(weights, data, self.settings.first_bar(data), strategy.rebalance)
             run = Simulation(data, strategy, unused(self._settings()))
-            for _ in range(run.first, int(data.timeline.searchsorted(until, "right"))):
-                run.step()
+            if (stop := int(data.timeline.searchsorted(until, "right"))) > run.first:
+                run.run_until(stop)
         return orders_of(run)
 
     def _settings(self) -> Settings:
