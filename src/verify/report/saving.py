@@ -6,6 +6,7 @@ import os
 from dataclasses import asdict
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
+from zoneinfo import ZoneInfo
 
 import numpy as np
 import pandas as pd
@@ -131,6 +132,7 @@ def _layout(data: MarketData) -> Any:
             "extras": sheet.extras,
             "unlisted": sorted(sheet.unlisted),
             "bar_length": sheet.uncut_bar_length,
+            "zoneinfo": data.zone.key if isinstance(data.zone, ZoneInfo) else None,
             "intraday": sheet.uncut_is_intraday,
             **asdict(sheet.provenance),
             "includes": sorted(sheet.provenance.includes),
@@ -138,7 +140,18 @@ def _layout(data: MarketData) -> Any:
     )
 
 
+def _in_zone(frame: pd.DataFrame, zone: ZoneInfo) -> pd.DataFrame:
+    """Under pandas 2, Parquet gives every zone back as pytz's, which counts as another."""
+    zoned = [
+        name for name, kind in frame.dtypes.items() if str(getattr(kind, "tz", "")) == zone.key
+    ]
+    frame = frame.astype({name: pd.DatetimeTZDtype(frame[name].dt.unit, zone) for name in zoned})
+    return frame.tz_convert(zone) if str(getattr(frame.index, "tz", "")) == zone.key else frame
+
+
 def _market_data(frames: dict[str, pd.DataFrame], layout: Any) -> MarketData:
+    if key := layout.get("zoneinfo"):
+        frames = {name: _in_zone(frame, ZoneInfo(key)) for name, frame in frames.items()}
     tracks = {
         str(symbol): Track(
             to_nanos(pd.DatetimeIndex(bars["timestamp"])),
