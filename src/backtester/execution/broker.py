@@ -163,10 +163,12 @@ class Broker:
         if not self._execute(order, fills, prices):
             return
         order.traded |= bool(fills)
-        order.waiting = waiting - due | plan.capped
+        # A buy that awaits cash may have no bar when the sale brings it.
+        passed_over = order.underfunded - topped_up - self._tape.delisted
+        order.waiting = waiting - due | plan.capped | passed_over
         if self._tape.rules:
             order.obstacle = f"held back in {', '.join(sorted(plan.capped))}" if plan.capped else ""
-        order.underfunded = order.underfunded - topped_up | plan.underfunded
+        order.underfunded = passed_over | plan.underfunded
         if not order.waiting:
             reason = "rebalanced at the open" if order.traded else "no affordable trade gets closer"
             self._orders.move(order, FILLED, reason)
