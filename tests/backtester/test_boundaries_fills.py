@@ -2,6 +2,7 @@
 
 from decimal import Decimal as D
 
+import pandas as pd
 import pytest
 
 from backtester import (
@@ -195,3 +196,26 @@ def test_a_fee_model_is_given_the_side_the_price_paid_and_the_volume():
 def test_a_cost_model_that_gives_an_impossible_answer_is_the_one_blamed(costs, words):
     with pytest.raises(CostModelError, match=f"^Fixed cannot price .*{words}"):
         costs.quote(Side.SELL, D(1), D(100), None)
+
+
+def test_a_day_order_has_expired_by_the_close_of_its_daily_bar():
+    result = run(market(AAA=[100] * 2), {0: [buy(1, limit=90, time_in_force="day")]})
+    assert states(result) == ["expired"]
+
+
+def test_an_expired_entrys_stop_loss_still_goes_after_a_sale_by_hand():
+    times = [day(0) + pd.Timedelta(hours=hours) for hours in (10, 11, 34)]
+    data = market(AAA=[100, 100, 90], volume=100).assign(date=times)
+    plan = iter([[buy(20, stop_loss=95, time_in_force="day")], [sell(10)], []])
+
+    class ByBar:
+        def on_market_event(self, event, data):
+            return [order(event.timestamp) for order in next(plan)]
+
+    assert states(run(data, ByBar(), volume_cap=0.1)) == ["expired", "cancelled", "filled"]
+
+
+def test_a_target_may_use_the_leverage_that_shorting_allows():
+    plan = {0: [target(AAA=1, BBB=-1)]}
+    result = run(market(AAA=[100] * 2, BBB=[100] * 2), plan, shorting=Shorting(0, 2))
+    assert result.portfolio.positions == {"AAA": 100, "BBB": -100}

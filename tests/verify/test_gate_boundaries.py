@@ -9,6 +9,7 @@ from backtester import RiskLimits, Shorting, Signal
 from helpers import FIXTURES
 from verify import Certificate, GateError, require_pass
 from verify.certificates.certificate import id_of, sealed
+from verify.certificates.documents import describe_strategy, trial_key
 from verify.gate import conditions
 
 FORMATS = FIXTURES / "formats"
@@ -229,3 +230,25 @@ def test_a_refusal_names_just_what_differs_from_the_certified_strategy():
     assert 'are {"lookback": 6}, but those certified are {"lookback": 5}' in params
     _, schedule = differences(Signal(signal, rebalance="monthly"))
     assert "rebalance=None" in schedule
+
+
+def test_a_bare_function_is_matched_on_the_certified_schedule():
+    def signal(df, lookback=5):
+        return 0 * df["close"]
+
+    def certified(code, keys):
+        def edit(document):
+            document["inputs"]["strategy"] = describe_strategy(code, PARAMS, "monthly")
+            document["keys"] = keys
+
+        return reissued(edit=edit)
+
+    assert approval(certified(signal, []), strategy=signal).rebalance == "monthly"
+    for compiled in (False, True):
+        key = trial_key(Signal(signal, PARAMS, rebalance="monthly"), compiled)
+        assert approval(certified("as a run", [key]), strategy=signal).rebalance == "monthly"
+
+
+def test_a_figure_that_is_not_a_number_is_never_sealed():
+    with pytest.raises(ValueError, match="JSON"):
+        reissued(run={"cost_bps": float("nan")})
