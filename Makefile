@@ -2,6 +2,9 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/$(if $(filter Windows_NT,$(OS)),Scripts,bin)
 
+# The tests start many processes, each of which would otherwise compile its imports again.
+unexport PYTHONDONTWRITEBYTECODE
+
 .PHONY: demo test
 
 demo: $(VENV)/.installed
