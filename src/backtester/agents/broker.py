@@ -5,10 +5,10 @@ from importlib import import_module
 from typing import Any
 
 from backtester.agents import catalogue
-from backtester.agents.desks.market import MarketDesk
-from backtester.agents.desks.research import ResearchDesk
-from backtester.agents.desks.trading import TradingDesk
-from backtester.agents.desks.view import UNKNOWN_SYMBOL, View
+from backtester.agents.handlers.market import MarketHandlers
+from backtester.agents.handlers.research import ResearchHandlers
+from backtester.agents.handlers.trading import TradingHandlers
+from backtester.agents.handlers.view import UNKNOWN_SYMBOL, View
 from backtester.agents.python_tool import PythonTool
 from backtester.agents.tool import Json, Profile, Tool, ToolError
 from backtester.errors import UsageError
@@ -37,8 +37,8 @@ class SimulatedBroker:
     def __init__(self, view: View, profile: str, python: PythonTool | None) -> None:
         self._boundary, self._python = view.boundary, python
         self.profile, self._offered = profile_named(profile), offered(profile, python is not None)
-        self._research = ResearchDesk(view)
-        self._desks = MarketDesk(view), TradingDesk(view), self._research
+        self._research = ResearchHandlers(view)
+        self._handlers = MarketHandlers(view), TradingHandlers(view), self._research
 
     def call(self, name: Any, arguments: Any) -> Json:
         """A refusal is a result too, in the profile's shape."""
@@ -64,7 +64,7 @@ class SimulatedBroker:
         if self._python and tool is catalogue.PYTHON:
             printed = self._python.run(arguments["code"], self._research.variables())
             return dict(self._boundary.scrub(printed))
-        handler = next(getattr(desk, name) for desk in self._desks if hasattr(desk, name))
+        handler = next(getattr(group, name) for group in self._handlers if hasattr(group, name))
         real = None
         try:
             real = self._boundary.inward(arguments)

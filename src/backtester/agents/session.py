@@ -4,7 +4,7 @@ from contextlib import nullcontext
 from typing import TYPE_CHECKING
 
 from backtester.agents.broker import SimulatedBroker
-from backtester.agents.desks.view import View
+from backtester.agents.handlers.view import View
 from backtester.agents.line import AgentError, Playback, RecordedLine
 from backtester.agents.masks import Boundary
 from backtester.agents.order_ids import OrderIds

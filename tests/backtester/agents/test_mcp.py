@@ -15,7 +15,7 @@ from typer.testing import CliRunner
 
 from backtester import UsageError
 from backtester.agents.cassette import Cassette
-from backtester.agents.desks.market import MarketDesk
+from backtester.agents.handlers.market import MarketHandlers
 from backtester.agents.outside.turns import END_TURN_SCHEMA, ClientLeftError, Turns
 from backtester.agents.tools import schemas
 from helpers import day
@@ -135,7 +135,7 @@ def test_an_engine_error_is_logged_and_fails_the_run_but_is_kept_from_the_agent(
     def broken(self):
         raise ZeroDivisionError("ACME on 2024-01-04")
 
-    monkeypatch.setattr(MarketDesk, "get_symbols", broken)
+    monkeypatch.setattr(MarketHandlers, "get_symbols", broken)
     outcome = probation(client=lambda call: [call("get_symbols"), finish(call)])
     assert [answer["error"]["code"] for answer in probation.result] == ["run_failed"] * 2
     assert "ACME" not in str(probation.result)

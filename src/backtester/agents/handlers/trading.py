@@ -7,7 +7,7 @@ from typing import Any
 
 import pandas as pd
 
-from backtester.agents.desks.view import View
+from backtester.agents.handlers.view import View
 from backtester.agents.tool import Json, ToolError
 from backtester.errors import OrderError, UsageError
 from backtester.events import CancelEvent, FillEvent, OrderEvent
@@ -22,7 +22,7 @@ REFUSED = {OrderState.DENIED: "denied", OrderState.REJECTED: "rejected"}
 SHOWN_PRECISION = Decimal("1e-6")
 
 
-class TradingDesk:
+class TradingHandlers:
     def __init__(self, view: View) -> None:
         self._view, self._run = view, view.run
         self._placed: dict[int, tuple[pd.Timestamp, Json]] = {}  # when, and as asked

@@ -6,7 +6,7 @@ from functools import cache
 import numpy as np
 import pandas as pd
 
-from backtester.agents.desks.view import View
+from backtester.agents.handlers.view import View
 from backtester.agents.tool import Json, ToolError
 from backtester.agents.turns import MINUTE
 from backtester.data.sheet import FIELDS, Floats, Positions
@@ -16,7 +16,7 @@ UNITS = {"m": MINUTE, "h": 60 * MINUTE, "d": DAY, "w": 7 * DAY}
 TO_MONDAY = 3 * DAY  # from the epoch, a Thursday
 
 
-class MarketDesk:
+class MarketHandlers:
     def __init__(self, view: View) -> None:
         self._view, self._data, self._handle = view, view.run.data, view.run.handle
         self._days = cache(lambda symbol: view.timetable.days_of(self._data.tracks[symbol].times))

@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from backtester.agents.desks.view import View
+from backtester.agents.handlers.view import View
 from backtester.agents.masks.names import CODE, digits_of
 from backtester.agents.tool import Json, ToolError
 from backtester.execution.ashares import BOARDS, board_of
@@ -21,7 +21,7 @@ SYMBOL_HEADERS = ("symbol", "ticker", "code", "ts_code")
 FROM_BARS = ("return", "volatility", "price", "volume", "value_traded")
 
 
-class ResearchDesk:
+class ResearchHandlers:
     def __init__(self, view: View) -> None:
         self._view, self._handle = view, view.run.handle
         self._watched: set[str] = set()
