@@ -1,10 +1,10 @@
 """The equity curve."""
 
+from array import array
 from bisect import bisect_right
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from decimal import Decimal
-from itertools import chain
 from typing import Any, TypeAlias, overload
 
 import numpy as np
@@ -12,8 +12,8 @@ import pandas as pd
 
 from backtester.data import MarketData
 from backtester.data.sheet import Floats
-from backtester.money import add
-from backtester.valuation import equities, values
+from backtester.money import ZERO, add, exact
+from backtester.valuation import WORTH_SCALING, equities, values
 
 # Positions, a bar, their value then, and the values that follow.
 _Cursor: TypeAlias = tuple[Mapping[str, Decimal] | None, int, Decimal, Iterator[Decimal]]
@@ -28,61 +28,57 @@ class EquityPoint:
     positions: dict[str, Decimal]
 
 
-class EquityCurve(Sequence[EquityPoint]):
-    """One point per close. Only changes to the books are kept, and a point is valued when read."""
+class Closes:
+    """The books at each close. Only changes are kept, and a close is valued when it is read."""
 
     def __init__(self, data: MarketData, first: int) -> None:
         self._data, self._first = data, first
-        self._length = 0
+        self.count = 0
         # One entry for each stretch of closes with the same books.
         self._starts: list[int] = []
         self._cash: list[Decimal] = []
         self._positions: list[Mapping[str, Decimal]] = []
         self._cursor: list[_Cursor] = []  # one at most
 
-    def __len__(self) -> int:
-        return self._length
+    def __getstate__(self) -> dict[str, Any]:
+        return {**vars(self), "_cursor": []}
 
-    @overload
-    def __getitem__(self, at: int) -> EquityPoint: ...
-    @overload
-    def __getitem__(self, at: slice) -> list[EquityPoint]: ...
-    def __getitem__(self, at: int | slice) -> EquityPoint | list[EquityPoint]:
-        if isinstance(at, slice):
-            return [self[bar] for bar in range(len(self))[at]]
-        bar = range(len(self))[at]
+    def change(self, cash: Decimal, positions: Mapping[str, Decimal]) -> None:
+        """The books from the next close on."""
+        self._starts.append(self.count)
+        self._cash.append(cash)
+        self._positions.append(positions)
+
+    def last_value(self) -> Decimal:
+        """Of the holdings at the last close."""
+        return self._value(self._positions[-1], self.count - 1) if self.count else ZERO
+
+    def point(self, bar: int) -> EquityPoint:
         stretch = bisect_right(self._starts, bar) - 1
         cash, positions = self._cash[stretch], self._positions[stretch]
         holdings, time = self._value(positions, bar), self._data.index[self._first + bar]
         return EquityPoint(time, cash, holdings, add(cash, holdings), dict(positions))
 
-    def __eq__(self, other: object) -> bool:
-        return isinstance(other, Sequence) and list(self) == list(other)
-
-    def __repr__(self) -> str:
-        return f"<EquityCurve of {len(self):,} points>"
-
-    def __getstate__(self) -> dict[str, Any]:
-        return {**vars(self), "_cursor": []}
-
     def cash(self) -> Floats:
         return np.fromiter(map(float, self._cash), float).repeat(self._lengths())
 
-    def to_series(self) -> "pd.Series[Any]":
-        stretches = map(self._floats, self._starts, self._lengths(), self._cash, self._positions)
-        equity = np.fromiter(chain.from_iterable(stretches), float, len(self))
-        index = self._data.index[self._first : self._first + len(self)]
-        return pd.Series(equity, index=index, name="equity")
+    @exact
+    def equity(self) -> "pd.Series[Any]":
+        data, first, floats = self._data, self._first, array("d")
+        stretches = self._starts, self._lengths(), self._cash, self._positions
+        for start, bars, cash, positions in zip(*stretches, strict=True):
+            if bars > 1:
+                floats.extend(equities(data, positions, first + start, cash, bars))
+            elif len(positions) >= WORTH_SCALING:  # a short's fee changes only the cash
+                floats.append(float(cash + self._value(positions, start)))
+            else:
+                for symbol, quantity in positions.items():
+                    cash += quantity * data.decimals[data.marks(symbol).floats[first + start]]
+                floats.append(float(cash))
+        return pd.Series(np.array(floats), data.index[first : first + self.count], name="equity")
 
     def _lengths(self) -> list[int]:
-        return list(np.diff([*self._starts, len(self)]).tolist())
-
-    def _floats(
-        self, start: int, bars: int, cash: Decimal, positions: Mapping[str, Decimal]
-    ) -> Iterable[float]:
-        if bars == 1 and positions:  # as while a short pays its fee, which changes only the cash
-            return (float(add(cash, self._value(positions, start))),)
-        return equities(self._data, positions, self._first + start, cash, bars)
+        return list(np.diff([*self._starts, self.count]).tolist())
 
     def _value(self, positions: Mapping[str, Decimal], bar: int) -> Decimal:
         """Closes are mostly read one after another, so the last valuation is carried on."""
@@ -98,3 +94,28 @@ class EquityCurve(Sequence[EquityPoint]):
             value = next(stream)
         self._cursor = [(positions, bar, value, stream)]
         return value
+
+
+class EquityCurve(Sequence[EquityPoint]):
+    """One point per close."""
+
+    def __init__(self, closes: Closes) -> None:
+        self._closes = closes
+
+    def __len__(self) -> int:
+        return self._closes.count
+
+    @overload
+    def __getitem__(self, at: int) -> EquityPoint: ...
+    @overload
+    def __getitem__(self, at: slice) -> list[EquityPoint]: ...
+    def __getitem__(self, at: int | slice) -> EquityPoint | list[EquityPoint]:
+        if isinstance(at, slice):
+            return list(map(self._closes.point, range(len(self))[at]))
+        return self._closes.point(range(len(self))[at])
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Sequence) and list(self) == list(other)
+
+    def __repr__(self) -> str:
+        return f"<EquityCurve of {len(self):,} points>"

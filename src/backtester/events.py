@@ -1,4 +1,4 @@
-"""What happens in a run, and the one queue that puts it in order."""
+"""What happens in a run, and the order in which it happens."""
 
 import heapq
 import itertools
@@ -58,7 +58,7 @@ def _symbol(value: object) -> str:
 
 
 def _side(value: object) -> Side:
-    if isinstance(value, Side):
+    if type(value) is Side:
         return value
     try:
         return Side(str(value).lower())
@@ -148,17 +148,20 @@ class OrderEvent:
     ) -> None:
         if time_in_force not in ("gtc", "day"):
             raise UsageError(f'time_in_force must be "gtc" or "day", not {time_in_force!r}.')
-        fields = self.__dict__
-        fields["timestamp"] = _stamp(timestamp)
-        fields["symbol"] = _symbol(symbol)
-        fields["side"] = _side(side)
-        fields["quantity"] = _quantity(quantity)
-        fields["time_in_force"] = time_in_force
+        if time_in_force == "day":
+            _set(self, "time_in_force", "day")
+        # The usual values are recognised without a call, as some strategies order on every bar.
+        is_stamp, is_name = type(timestamp) is pd.Timestamp, type(symbol) is str and symbol
+        is_count = type(quantity) is int and 0 < quantity < 10**18
+        _set(self, "timestamp", timestamp if is_stamp else _stamp(timestamp))
+        _set(self, "symbol", symbol if is_name else _symbol(symbol))
+        _set(self, "side", side if type(side) is Side else _side(side))
+        _set(self, "quantity", Decimal(quantity) if is_count else _quantity(quantity))
         if limit is None and stop is None and stop_loss is None and take_profit is None:
             return
         for name, price in zip(ORDER_PRICES, (limit, stop, stop_loss, take_profit), strict=True):
             if price is not None:
-                fields[name] = positive(to_number(price, name), name)
+                _set(self, name, positive(to_number(price, name), name))
         if stop_loss is not None or take_profit is not None:
             self._require_exits_around_entry()
 
@@ -261,23 +264,14 @@ class FillEvent:
         )
 
 
-def fill_event(
-    timestamp: pd.Timestamp,
-    symbol: str,
-    side: Side,
-    quantity: Decimal,
-    quote: tuple[Decimal, Decimal, Decimal],
-    order_id: int,
-) -> FillEvent:
+# A FillEvent's fields. The order path passes these on, as an event is slow to build and to keep.
+FillTerms: TypeAlias = tuple[pd.Timestamp, str, Side, Decimal, Decimal, Decimal, Decimal, int]
+
+
+def fill_event(terms: FillTerms) -> FillEvent:
     """Skips validation, which the order and the quote have each been through."""
     fill = object.__new__(FillEvent)
-    fields = fill.__dict__
-    fields["timestamp"] = timestamp
-    fields["symbol"] = symbol
-    fields["side"] = side
-    fields["quantity"] = quantity
-    fields["fill_price"], fields["commission"], fields["slippage"] = quote
-    fields["order_id"] = order_id
+    fill.__dict__.update(zip(FillEvent.__dataclass_fields__, terms, strict=True))
     return fill
 
 
@@ -291,16 +285,15 @@ _RANKS: dict[type, int] = {FillEvent: _FILLS, MarketEvent: _MARKET}
 class EventQueue:
     """Events by time. At one time: fills, the market event, then orders, first in first out.
 
-    `market` is a stream that is already in order. It is merged with the heap as it is read,
-    so a bar on which nothing else happens costs no heap operation.
+    The engine's loop keeps this order without sorting, since its bars come in order already.
     """
 
-    def __init__(self, market: Iterable[MarketEvent] = ()) -> None:
-        self._market: Iterator[MarketEvent] = iter(market)
-        self.next_market = next(self._market, None)
+    def __init__(self, events: Iterable[Event] = ()) -> None:
         self._heap: list[tuple[int, int, int, Event]] = []
         self._arrivals = itertools.count()
         self._latest: Event | None = None
+        for event in events:
+            self.push(event)
 
     def push(self, event: Event) -> None:
         time, latest = event.timestamp.value, self._latest
@@ -313,16 +306,10 @@ class EventQueue:
         heapq.heappush(self._heap, (time, rank, next(self._arrivals), event))
 
     def pop(self) -> Event:
-        market, heap = self.next_market, self._heap
-        event: Event
-        if heap and (market is None or heap[0] < (market.timestamp.value, _MARKET)):
-            event = heapq.heappop(heap)[-1]
-        elif market is not None:
-            event, self.next_market = market, next(self._market, None)
-        else:
+        if not self._heap:
             raise IndexError("The event queue is empty.")
-        self._latest = event
-        return event
+        self._latest = heapq.heappop(self._heap)[-1]
+        return self._latest
 
     def __bool__(self) -> bool:
-        return bool(self._heap or self.next_market)
+        return bool(self._heap)

@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 
 from backtester.data.sheet import Floats
-from backtester.money import ZERO, exact
+from backtester.money import exact
 from backtester.portfolio import Portfolio
 from backtester.times import DAY, local_days, to_nanos
 
@@ -43,9 +43,7 @@ def measure(equity: "pd.Series[Any]", portfolio: Portfolio, risk_free: float) ->
     per_year = periods_per_year(index)
     returns = excess_returns(values, risk_free, per_year)
     spread = float(returns.std(ddof=1)) if len(returns) > 1 else math.nan
-    fills = [trade.fill for trade in portfolio.trade_log]
-    commission = sum((fill.commission for fill in fills), ZERO)
-    slippage = sum((fill.slippage for fill in fills), ZERO)
+    commission, slippage = portfolio.ledger.commission, portfolio.ledger.slippage
     growth = float(values[-1] / values[0])
     return Metrics(
         total_return=growth - 1,
@@ -54,7 +52,7 @@ def measure(equity: "pd.Series[Any]", portfolio: Portfolio, risk_free: float) ->
         sharpe=annual_sharpe(returns, per_year),
         max_drawdown=float(drawdowns(values).max()),
         max_drawdown_duration=longest_drawdown(values, index),
-        trade_count=len(fills),
+        trade_count=portfolio.ledger.trade_count,
         total_costs=commission + slippage + portfolio.borrow_paid,
         commission=commission,
         slippage=slippage,

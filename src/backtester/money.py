@@ -3,7 +3,7 @@
 import decimal
 import functools
 import numbers
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from decimal import Context, Decimal
 from typing import ParamSpec, TypeAlias, TypeVar
 
@@ -40,7 +40,6 @@ ROUND_UP = _context(34, decimal.ROUND_UP)
 
 # Exact in any context. Looking a method up on EXACT takes longer than the arithmetic.
 add, subtract, multiply, fma = EXACT.add, EXACT.subtract, EXACT.multiply, EXACT.fma
-_to_integral = EXACT.to_integral_value
 
 _FLOATS = (float, np.floating)
 
@@ -123,8 +122,13 @@ def to_count(value: object, name: str, least: int = 0) -> int:
     return int(to_number(value, name))
 
 
+@exact
+def total(amounts: Iterable[Decimal]) -> Decimal:
+    return sum(amounts, ZERO)
+
+
 def is_whole(number: Decimal) -> bool:
-    return number == _to_integral(number)
+    return number == number.to_integral_value()
 
 
 def whole_lots(quantity: Decimal, lot: Decimal) -> Decimal:

@@ -1,15 +1,15 @@
-"""The ledger: exact cash and positions, and their history."""
+"""The books: exact cash and positions, and their history."""
 
 from collections.abc import Mapping, Sequence
 from decimal import Decimal
-from typing import NamedTuple
 
 import pandas as pd
 
 from backtester.data import MarketData
-from backtester.equity import EquityCurve
+from backtester.equity import Closes, EquityCurve
 from backtester.errors import OrderError
-from backtester.events import FillEvent
+from backtester.events import BUY, FillTerms
+from backtester.ledger import Adjustment, Ledger, Trade
 from backtester.money import ZERO, add, fma, spell, subtract
 from backtester.times import spell_time
 
@@ -37,29 +37,6 @@ class InsufficientPositionError(OrderError):
         self.symbol, self.when, self.asked, self.held = symbol, when, asked, held
 
 
-class Trade(NamedTuple):
-    fill: FillEvent
-    cash_after: Decimal
-    position_after: Decimal
-
-
-class Adjustment(NamedTuple):
-    """What a split, a dividend or a delisting did to the books."""
-
-    timestamp: pd.Timestamp
-    symbol: str
-    kind: str
-    cash: Decimal
-    position_after: Decimal
-    detail: str
-
-
-def cash_flow(fill: FillEvent) -> Decimal:
-    """What a fill adds to cash: negative for a purchase."""
-    spent = fma(fill.side.signed(fill.quantity), fill.fill_price, fill.commission)
-    return spent.copy_negate()
-
-
 class Portfolio:
     """Books what it is given. Whether a fill is allowed is decided before it gets here."""
 
@@ -67,9 +44,9 @@ class Portfolio:
         self._cash = cash
         self._positions: dict[str, Decimal] = {}
         self._marked: Mapping[str, Decimal] | None = None
-        self._entries: list[Trade | Adjustment] = []
+        self._ledger = Ledger()
         self._borrow_paid = ZERO
-        self._curve = EquityCurve(data, first)
+        self._closes = Closes(data, first)
         self._shorts: set[str] = set()
         self._has_changed = True  # since the last close
         self.can_be_ruined = False  # by a move in prices, as of the last close
@@ -81,9 +58,7 @@ class Portfolio:
     @property
     def equity(self) -> Decimal:
         """Cash plus the holdings at the last close."""
-        curve = self._curve
-        holdings = curve._value(curve._positions[-1], curve._length - 1) if curve._length else ZERO
-        return add(self._cash, holdings)
+        return add(self._cash, self._closes.last_value())
 
     @property
     def positions(self) -> dict[str, Decimal]:
@@ -92,21 +67,29 @@ class Portfolio:
 
     @property
     def trade_log(self) -> list[Trade]:
-        return [entry for entry in self._entries if isinstance(entry, Trade)]
+        return [entry for entry in self.entries if isinstance(entry, Trade)]
 
     @property
     def adjustments(self) -> list[Adjustment]:
-        return [entry for entry in self._entries if isinstance(entry, Adjustment)]
+        return self._ledger.adjustments
 
     @property
     def equity_curve(self) -> EquityCurve:
-        return self._curve
+        return EquityCurve(self._closes)
 
     # The rest serves the engine, and is not public.
 
     @property
     def entries(self) -> Sequence[Trade | Adjustment]:
-        return self._entries
+        return self._ledger.entries
+
+    @property
+    def closes(self) -> Closes:
+        return self._closes
+
+    @property
+    def ledger(self) -> Ledger:
+        return self._ledger
 
     @property
     def borrow_paid(self) -> Decimal:
@@ -116,23 +99,29 @@ class Portfolio:
     def held(self) -> Mapping[str, Decimal]:
         """The positions, as one unchanging object until they next change."""
         if self._marked is None:
-            self._marked = dict(self._positions)
+            self._marked = self._positions.copy()
         return self._marked
 
     def position(self, symbol: str) -> Decimal:
         return self._positions.get(symbol, ZERO)
 
-    def book(self, fill: FillEvent) -> None:
-        symbol, change = fill.symbol, fill.side.signed(fill.quantity)
+    def book(self, fill: FillTerms, if_covered: bool = False) -> bool:
+        """With `if_covered`, only if it leaves neither cash nor the position below zero."""
+        _, symbol, side, quantity, price, commission, _, _ = fill
+        change = quantity if side is BUY else quantity.copy_negate()
         position = add(self._positions.get(symbol, ZERO), change)
-        self._cash = add(self._cash, cash_flow(fill))
+        cash = subtract(self._cash, fma(change, price, commission))
+        if if_covered and (cash < ZERO or position < ZERO):
+            return False
+        self._cash = cash
         self._set_position(symbol, position)
-        self._entries.append(Trade(fill, self._cash, position))
+        self._ledger.add_trade(fill, cash, position)
+        return True
 
     def adjust(self, adjustment: Adjustment) -> None:
         self._cash = add(self._cash, adjustment.cash)
         self._set_position(adjustment.symbol, adjustment.position_after)
-        self._entries.append(adjustment)
+        self._ledger.add_adjustment(adjustment)
 
     def pay_borrow(self, fee: Decimal) -> None:
         self._cash, self._has_changed = subtract(self._cash, fee), True
@@ -140,15 +129,12 @@ class Portfolio:
 
     def mark(self, closes: int = 1) -> None:
         """Add the books as they stand to the curve."""
-        curve = self._curve
         if self._has_changed:
-            curve._starts.append(curve._length)
-            curve._cash.append(self._cash)
-            curve._positions.append(self.held)
+            self._closes.change(self._cash, self.held)
             self._has_changed = False
             # Prices are above zero, so equity is too, unless something is owed.
             self.can_be_ruined = self._cash <= ZERO or bool(self._shorts)
-        curve._length += closes
+        self._closes.count += closes
 
     def _set_position(self, symbol: str, position: Decimal) -> None:
         if position:
@@ -157,6 +143,6 @@ class Portfolio:
             self._positions.pop(symbol, None)
         if position < ZERO:
             self._shorts.add(symbol)
-        else:
+        elif self._shorts:
             self._shorts.discard(symbol)
         self._marked, self._has_changed = None, True

@@ -10,7 +10,7 @@ from typing import Any
 import pandas as pd
 
 from backtester.execution.orders import Order
-from backtester.portfolio import Adjustment, Trade, cash_flow
+from backtester.ledger import Adjustment, Trade, cash_flow
 
 TRADE_NUMBERS = ["quantity", "fill_price", "commission", "slippage"]
 

@@ -80,7 +80,7 @@ class Performance:
 
     @cached_property
     def _equity(self) -> "pd.Series[Any]":
-        return self.portfolio.equity_curve.to_series()
+        return self.portfolio.closes.equity()
 
     @property
     def trades(self) -> pd.DataFrame:

@@ -2,21 +2,18 @@
 
 from abc import ABC, abstractmethod
 from bisect import bisect_right
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping
 from contextlib import ExitStack
+from typing import Any
+
+import pandas as pd
 
 from backtester.account import Account
 from backtester.data import Clock, ClockError, DataHandle, MarketData
 from backtester.data.calendar import Schedule
 from backtester.data.published import Releases
 from backtester.errors import ProbationError, UsageTypeError
-from backtester.events import (
-    EventQueue,
-    FillEvent,
-    Instruction,
-    MarketEvent,
-    market_events,
-)
+from backtester.events import Instruction, MarketEvent, OrderEvent, market_events
 from backtester.execution.books import Books
 from backtester.execution.broker import Broker
 from backtester.execution.desk import Desk
@@ -73,7 +70,7 @@ class Simulation:
         self.tables = {name: Releases(name, table, data) for name, table in settings.tables.items()}
         account = Account(self.portfolio, self.book, self.guard)
         self.handle = DataHandle(self.clock, account, self.schedule, self.tables)
-        self._queue = EventQueue(market_events(data, self.first))
+        self._bars = market_events(data, self.first)
 
     def run(self) -> "Simulation":
         self.run_until(len(self.data.timeline))
@@ -86,12 +83,12 @@ class Simulation:
         """Play the bars before this position in the timeline. False if the run was over."""
         if self._failure is not None:
             raise self._failure
-        if self.finished or self._queue.next_market is None:
+        if self.finished or self._next_tick >= len(self.data.timeline):
             return False
         try:
             if not self.started:
                 self._start()
-            self._play(stop)
+            self._play(min(stop, len(self.data.timeline)))
         except BaseException as error:
             # Half a bar has happened, so going on would keep false books.
             stopped = ProbationError("This run was interrupted. Build a new Engine to run again.")
@@ -100,7 +97,7 @@ class Simulation:
             raise
         if self.ruined:
             self._finish("the account was ruined")
-        elif self._queue.next_market is None:
+        elif self._next_tick == len(self.data.timeline):
             self._finish("the data ended first")
         return True
 
@@ -115,7 +112,7 @@ class Simulation:
             self.settings = self.strategy.adapted(self.settings)
         self.tape = Tape(self.clock, self.settings)
         books = Books(self.tape, self.portfolio, self.book, self.guard, self.settings)
-        self.desk, self._broker = Desk(books), Broker(books, self._settle)
+        self.desk, self._broker = Desk(books), Broker(books)
         self._registrar = Registrar(books, self.schedule, self.first)
         if isinstance(self.strategy, Operator):
             self.strategy = self.strategy.start(self)
@@ -126,83 +123,86 @@ class Simulation:
         self.at_end.close()
 
     def _play(self, stop: int) -> None:
-        clock, queue, book, guard = self.clock, self._queue, self.book, self.guard
+        """Each bar in the order of an EventQueue: fills, the market event, then orders."""
+        clock, book, guard, desk = self.clock, self.book, self.guard, self.desk
         portfolio, shorting, actions = self.portfolio, self.settings.shorting, self.schedule.by_tick
         tick, sleeper = self._next_tick, _as_sleeper(self.strategy)
-        while tick < stop and (bar := queue.next_market) is not None:
+        while tick < stop:
+            bar = next(self._bars)
+            now = bar.timestamp
             if shorting and bar.previous is not None:
-                self._broker.charge_borrow(bar.timestamp.value - bar.previous.value)
-            clock.move(tick, bar.timestamp)
+                self._broker.charge_borrow(now.value - bar.previous.value)
+            clock.move(tick, now)
             if tick in actions:
                 self._registrar.apply_due()
             if guard.active:
-                self.desk.watch_open()
+                desk.watch_open()
             if book.open:
-                self._broker.match()
-            queue.pop()  # the bar closes
+                self._broker.match(now)
             portfolio.mark()
             if portfolio.can_be_ruined and portfolio.equity <= 0:
                 self.ruined = True
                 return
             if guard.active:
-                self.desk.watch_close()
-            decisions = self._decide(bar)
-            book.ended.clear()
+                desk.watch_close()
+            decisions = self.decide(bar)
+            if book.ended:
+                book.ended.clear()
             if decisions:
-                self._submit(decisions)
+                for decision in decisions:
+                    desk.submit(decision)
             tick += 1
             if sleeper and not (book.open or guard.active or portfolio.can_be_ruined):
-                tick, queue = self._skip_idle_bars(sleeper, tick, stop), self._queue
+                tick = self._skip_idle_bars(sleeper, tick, stop)
 
     def _skip_idle_bars(self, sleeper: Signal | BuyAndHold, tick: int, stop: int) -> int:
         """With no order, limit or debt to watch, a bar that nobody acts on only adds a close."""
         if (idle := sleeper.idle_bars()) < WORTH_SKIPPING:
             return tick
         at = bisect_right(self._action_ticks, tick - 1)
-        last = min(stop, len(self.data.timeline)) - 1  # is played, to bring the clock there
+        last = stop - 1  # is played, to bring the clock there
         wake = min(tick + idle, last, *self._action_ticks[at : at + 1])
         if wake <= tick:
             return tick
         sleeper.skip(wake - tick)
         self.portfolio.mark(wake - tick)
-        self._queue = EventQueue(market_events(self.data, wake))
+        self._bars = market_events(self.data, wake)
         return wake
 
-    def _settle(self, fill: FillEvent) -> None:
-        self._queue.push(fill)
-        self.portfolio.book(self._queue.pop())  # type: ignore[arg-type]
-
-    def _submit(self, decisions: Sequence[object]) -> None:
-        for decision in decisions:
-            self._queue.push(self._dated_now(decision))
-        for _ in decisions:
-            self.desk.submit(self._queue.pop())  # type: ignore[arg-type]
-
-    def _decide(self, bar: MarketEvent) -> list[object] | None:
+    def decide(self, bar: MarketEvent) -> list[Instruction] | None:
+        """The strategy's turn. What is returned goes to the desk."""
+        now = bar.timestamp
         try:
-            answer: object = self.strategy.on_market_event(bar, self.handle)
-            if answer is None or type(answer) is list:
-                return answer
-            if isinstance(answer, Iterable) and not isinstance(answer, str | Mapping):
-                return list(answer)
-            return [answer]
+            answer: Any = self.strategy.on_market_event(bar, self.handle)
+            if answer is None:
+                return None
+            decisions = answer if type(answer) is list else _as_list(answer)
         finally:
             if self.clock.violation is not None:
                 raise self.clock.violation
+        for decision in decisions:
+            if type(decision) is not OrderEvent or decision.timestamp is not now:
+                _require_dated(decision, now)
+        return decisions
 
-    def _dated_now(self, decision: object) -> Instruction:
-        if not isinstance(decision, Instruction):
-            raise UsageTypeError(
-                f"on_market_event must return orders and targets, or None, not {decision!r}. "
-                "For weights, return [TargetEvent(event.timestamp, weights)]."
-            )
-        now = self.clock.now
-        if decision.timestamp is not now and decision.timestamp != now:
-            raise ClockError(
-                f"'{decision}' is dated {spell_time(decision.timestamp)}, but it is "
-                f"{spell_time(now)}. Date every order with event.timestamp."
-            )
-        return decision
+
+def _as_list(answer: object) -> list[Any]:
+    if isinstance(answer, Iterable) and not isinstance(answer, str | Mapping):
+        return list(answer)
+    return [answer]
+
+
+def _require_dated(decision: object, now: pd.Timestamp) -> None:
+    if not isinstance(decision, Instruction):
+        raise UsageTypeError(
+            f"on_market_event must return orders and targets, or None, not {decision!r}. "
+            "For weights, return [TargetEvent(event.timestamp, weights)]."
+        )
+    if decision.timestamp != now:
+        raise ClockError(
+            f"'{decision}' is dated {spell_time(decision.timestamp)}, but it is "
+            f"{spell_time(now)}. Date every order with event.timestamp."
+        )
 
 
 def _as_sleeper(strategy: Strategy) -> Signal | BuyAndHold | None:

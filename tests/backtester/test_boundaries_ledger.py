@@ -9,7 +9,8 @@ from decimal import Decimal as D
 import pytest
 
 from backtester import FlatCommission, MarketData, Shorting, UsageError, money, valuation
-from backtester.portfolio import Adjustment, Portfolio
+from backtester.ledger import Adjustment
+from backtester.portfolio import Portfolio
 from helpers import buy, day, engine, equities, market, sell
 
 
@@ -23,8 +24,8 @@ def test_each_trade_and_each_close_records_the_cash_that_was_left():
     )
     assert [trade.cash_after for trade in portfolio.trade_log] == [9000, 9480]
     curve = portfolio.equity_curve
-    assert list(curve.cash()) == [10_000, 9000, 9000, 9480]
-    assert curve.to_series().name == "equity"
+    assert list(portfolio.closes.cash()) == [10_000, 9000, 9000, 9480]
+    assert portfolio.closes.equity().name == "equity"
     assert curve == curve[:]
     assert curve != curve[:-1]
 

@@ -282,6 +282,24 @@ def test_one_queue_orders_by_time_then_fills_market_orders_first_in_first_out():
             queue.push(first)
 
 
+def test_the_engine_keeps_the_order_of_the_queue():
+    heard = []
+
+    class Listener:
+        def on_market_event(self, event, data):
+            fills = [trade.fill for trade in run.portfolio.trade_log]
+            orders = [OrderEvent(event.timestamp, "AAA", "buy", shares) for shares in (2, 1)]
+            heard.extend([*(fill for fill in fills if fill not in heard), event, *orders])
+            return orders
+
+    costs = {"fees": FlatCommission(0), "slippage": FixedBpsSlippage(0)}
+    run = Engine(market(AAA=[100, 101, 102]), Listener(), initial_cash=10_000, **costs)
+    run.run()
+    queue = EventQueue(sorted(heard, key=lambda event: type(event).__name__, reverse=True))
+    assert len(heard) == 13  # three bars, six orders, and the fills of the first four
+    assert [queue.pop() for _ in heard] == heard
+
+
 @pytest.mark.parametrize("shift", ["-1D", "1D", "1ns"])
 @pytest.mark.parametrize("order", [buy(1), target(AAA=1)])
 def test_a_backdated_or_future_dated_order_raises(shift, order):

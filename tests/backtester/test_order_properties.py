@@ -17,7 +17,7 @@ from backtester import (
     Split,
     TargetEvent,
 )
-from backtester.portfolio import Trade
+from backtester.ledger import Trade
 from helpers import day, engine, market
 
 SYMBOLS, BARS, SPLIT_BAR = ["AAA", "BBB", "CCC"], 25, 12

@@ -10,35 +10,17 @@ from backtester.data.market import MarketData
 from backtester.times import spell_time
 
 
-class Counts(dict[str, int]):
-    """Closed bars by symbol, worked out when asked for, so that unread symbols cost nothing."""
-
-    __slots__ = ("_data", "_unbroken", "tick")
-
-    def __init__(self, data: MarketData) -> None:
-        self._data, self._unbroken, self.tick = data, data.unbroken, -1
-
-    def __missing__(self, symbol: str) -> int:
-        if symbol in self._unbroken:
-            count = self.tick + 1
-        elif self.tick < 0 or (track := self._data.tracks.get(symbol)) is None:
-            count = 0
-        else:  # for one value, quicker than numpy's search
-            count = bisect_right(track.times.data, self._data.timeline.item(self.tick))
-        self[symbol] = count
-        return count
-
-
 class Clock:
     """A cursor over the bars. It only moves forward, and counts what has closed."""
 
     def __init__(self, data: MarketData) -> None:
         self.data = data
         self.tick = -1  # the position of now in the timeline
-        self.counts = Counts(data)
         self.violation: LookaheadError | None = None
         self._now: pd.Timestamp | None = None
         self._tracks, self._unbroken = data.tracks, data.unbroken
+        self._counted: dict[str, tuple[int, int]] = {}  # a tick, and the count then
+        self._exact = data.decimals
 
     @property
     def now(self) -> pd.Timestamp:
@@ -49,7 +31,7 @@ class Clock:
     @property
     def seen(self) -> dict[str, int]:
         """Closed bars by symbol. Unlisted symbols are absent."""
-        return {symbol: count for symbol in self._tracks if (count := self.counts[symbol])}
+        return {symbol: count for symbol in self._tracks if (count := self.count(symbol))}
 
     def advance(self, to: pd.Timestamp) -> None:
         """Move forward to a time: the bars stamped up to it have then closed."""
@@ -61,27 +43,37 @@ class Clock:
 
     def move(self, tick: int, now: pd.Timestamp) -> None:
         """For the event loop, which knows where in the timeline `now` is."""
-        self.tick = self.counts.tick = tick
-        self._now = now
-        self.counts.clear()
+        self.tick, self._now = tick, now
+
+    def count(self, symbol: str) -> int:
+        """Its closed bars, worked out when asked for, so that unread symbols cost nothing."""
+        if symbol in self._unbroken:
+            return self.tick + 1
+        if self.tick < 0 or (track := self._tracks.get(symbol)) is None:
+            return 0
+        tick, count = self._counted.get(symbol, (-1, 0))
+        if tick != self.tick:  # for one value, quicker than numpy's search
+            count = bisect_right(track.times.data, self.data.timeline.item(self.tick))
+            self._counted[symbol] = self.tick, count
+        return count
 
     def require_listed(self, symbol: str) -> None:
-        if not self.counts[symbol]:
+        if not self.count(symbol):
             raise UnknownSymbolError(symbol, self.seen)
 
     def has_bar(self, symbol: str) -> bool:
         if symbol in self._unbroken:
             return True
-        latest = self._tracks[symbol].times.item(self.counts[symbol] - 1)
+        latest = self._tracks[symbol].times.item(self.count(symbol) - 1)
         return bool(latest == self.data.timeline.item(self.tick))
 
     def previous_close(self, symbol: str) -> Decimal:
         """Of the bar before the symbol's latest."""
         self.require_listed(symbol)
-        return Decimal(repr(self._tracks[symbol].values["close"].item(self.counts[symbol] - 2)))
+        return self._exact[self._tracks[symbol].values["close"].item(self.count(symbol) - 2)]
 
     def latest(self, symbol: str, field: str) -> Decimal:
         """A field of the symbol's latest bar."""
-        if not (count := self.counts[symbol]):
+        if not (count := self.count(symbol)):
             raise UnknownSymbolError(symbol, self.seen)
-        return Decimal(repr(self._tracks[symbol].values[field].item(count - 1)))
+        return self._exact[self._tracks[symbol].values[field].item(count - 1)]

@@ -25,13 +25,13 @@ class DataHandle:
     With `adjusted=True`, earlier bars are restated for the splits and dividends so far.
     """
 
-    __slots__ = ("_account", "_actions", "_clock", "_data", "_seen", "_tables")
+    __slots__ = ("_account", "_actions", "_clock", "_data", "_tables")
 
     def __init__(
         self, clock: Clock, account: "Account", actions: Schedule, tables: Mapping[str, Releases]
     ) -> None:
         self._clock, self._account, self._actions, self._tables = clock, account, actions, tables
-        self._data, self._seen = clock.data, clock.counts
+        self._data = clock.data
 
     @property
     def now(self) -> pd.Timestamp:
@@ -43,11 +43,11 @@ class DataHandle:
 
     def count(self, symbol: str) -> int:
         """How many of the symbol's bars have closed: zero if it is not listed, or not yet."""
-        return self._seen[symbol]
+        return self._clock.count(symbol)
 
     def array(self, symbol: str, n: int, field: str = "close", *, adjusted: bool = False) -> Floats:
         """One field of the last `n` bars, oldest first. The fast way to read history."""
-        stop = self._seen[symbol]
+        stop = self._clock.count(symbol)
         if type(n) is not int or not 0 < n <= stop or field not in FIELDS:
             self._clock.require_listed(symbol)
             _require_field(field)
@@ -72,7 +72,7 @@ class DataHandle:
         bars = self._data.window(symbol, start, stop)
         if not adjusted:
             return bars
-        known, rows = self._seen[symbol], np.arange(start, stop)
+        known, rows = self._clock.count(symbol), np.arange(start, stop)
         return bars * np.array([self._actions.factors(symbol, f, rows, known) for f in FIELDS]).T
 
     def panel(self, n: int, field: str = "close", *, adjusted: bool = False) -> pd.DataFrame:
@@ -88,7 +88,9 @@ class DataHandle:
         columns = self._data.columns.take(listed)
         for column, symbol in enumerate(columns if adjusted else ()):
             bars = self._data.tracks[symbol].times.searchsorted(times)
-            values[:, column] *= self._actions.factors(symbol, field, bars, self._seen[symbol])
+            values[:, column] *= self._actions.factors(
+                symbol, field, bars, self._clock.count(symbol)
+            )
         return pd.DataFrame(values, to_index(times, self._data.zone), columns, copy=False)
 
     def table(self, name: str) -> pd.DataFrame:

@@ -10,7 +10,7 @@ import pandas as pd
 
 from backtester.data.errors import DataError, UnknownSymbolError
 from backtester.data.files import ReadKeywords, ReadOptions, read_frame, read_path
-from backtester.data.marks import Marks
+from backtester.data.marks import Decimals, Marks
 from backtester.data.sheet import FIELDS, Floats, Positions, Sheet, standard_sheet
 from backtester.errors import UsageTypeError
 from backtester.times import Nanos, spell_time, to_index
@@ -77,6 +77,7 @@ class MarketData:
         self.tracks, self.timeline, self.zone = sheet.tracks, sheet.timeline, sheet.zone
         self._panels: dict[str, Floats] = {}
         self._marks: dict[str, Marks] = {}
+        self.decimals = Decimals()
 
     @property
     def symbols(self) -> tuple[str, ...]:

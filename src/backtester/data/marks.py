@@ -1,10 +1,21 @@
-"""The prices at which a holding is valued."""
+"""Prices in the forms that exact sums need."""
 
+from decimal import Decimal
 from functools import cached_property
 
 import numpy as np
 
 from backtester.data.sheet import Floats
+
+
+class Decimals(dict[float, Decimal]):
+    """Each float as its shortest decimal spelling, kept because prices on a tick grid recur."""
+
+    def __missing__(self, price: float) -> Decimal:
+        if len(self) > 20_000:
+            self.clear()
+        exact = self[price] = Decimal(repr(price))
+        return exact
 
 
 class Marks:

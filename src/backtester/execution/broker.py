@@ -1,51 +1,60 @@
 """The second half of the order path: price, risk limits again, funding, fill."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from decimal import Decimal
+from typing import cast
+
+import pandas as pd
 
 from backtester.errors import OrderError
-from backtester.events import FillEvent, Side, fill_event
+from backtester.events import FillEvent, FillTerms, Side, fill_event
 from backtester.execution import exits
 from backtester.execution.books import Books
-from backtester.execution.costs import borrow_fee
+from backtester.execution.costs import borrow_fee, cost_of
 from backtester.execution.fills import Bar, rest_of_bar, touch
 from backtester.execution.funding import exposure, require_funded
 from backtester.execution.orders import FILLED, Order, OrderState, ShareOrder, TargetOrder
-from backtester.execution.sizing import UNLIMITED, Sizer, Terms
+from backtester.execution.sizing import UNLIMITED, Sizer
+from backtester.execution.tape import Allowance
 from backtester.money import ZERO, add, spell, subtract
 from backtester.risk.rules import Intent
 
 
 class Broker:
-    def __init__(self, books: Books, settle: Callable[[FillEvent], None]) -> None:
-        """`settle` books a fill, before the next is priced."""
-        self._settle = settle
+    _now: pd.Timestamp
+
+    def __init__(self, books: Books) -> None:
         self._books, self._tape, self._orders = books, books.tape, books.orders
         self._clock, self._portfolio = books.tape.clock, books.portfolio
         self._daily = self._clock.data.is_daily
+        self._only_needs_cover = not (books.settings.shorting or self._tape.restricts)
         self._filled: list[Intent] = []  # on this bar
         self._last_price: dict[str, Decimal] = {}  # of this bar's fills, before slippage
         self._sizer = Sizer(
             self._tape.open,
-            lambda leg: self._tape.quote(leg, self._tape.open(leg.symbol)).cost,
+            lambda leg: cost_of(self._tape.quote(leg, self._tape.open(leg.symbol))),
             self._tape.lot,
             books.settings.shorting,
             lambda symbol, side: self._tape.allowance(symbol, side).quantity,
             books.guard.limits.max_gross_exposure or UNLIMITED,
         )
 
-    def match(self) -> None:
+    def match(self, now: pd.Timestamp) -> None:
         """Make this bar's fills."""
+        self._now = now
         self._filled.clear()
         self._last_price.clear()
         orders = [*self._orders.open.values()]
         if len(orders) > 1:
             orders.sort(key=_only_closes)
         for order in orders:
-            if isinstance(order, TargetOrder):
-                self._rebalance(order)
-            elif isinstance(order, ShareOrder) and order.is_open and self._in_session(order):
-                price = self._tape.open(order.symbol)
+            if not isinstance(order, ShareOrder):
+                self._rebalance(cast(TargetOrder, order))
+            elif order.is_open and self._in_session(order):
+                price = self._clock.latest(order.symbol, "open")
+                if order.limit is order.stop is order.stop_loss is order.take_profit is None:
+                    self._fill(order, price)
+                    continue
                 at_open = Bar(price, price, price, price)
                 # A partly filled entry must not go on buying once it is stopped out.
                 for exit_order in order.exits:
@@ -97,7 +106,7 @@ class Broker:
         """A day order works on the day of its symbol's next bar."""
         has_bar = self._clock.has_bar(order.symbol)
         if order.event.time_in_force == "day":
-            today = self._clock.now.date()
+            today = self._now.date()
             order.session = order.session or (today if has_bar else None)
             if order.session not in (None, today):
                 self._expire(order)
@@ -112,31 +121,48 @@ class Broker:
             return
         stop = None if order.triggered else order.stop
         price, order.triggered = touch(order.side, order.limit, stop, bar)
-        if price is None or (self._tape.rules and self._left_its_lots(order)):
-            return
-        allowed, why_no_more = self._tape.allowance(order.symbol, order.side, price)
-        quantity = allowed if allowed < order.remaining else order.remaining
-        if order.parent is not None:
-            quantity = min(quantity, self._portfolio.position(order.symbol).copy_abs())
-        if not quantity:
-            if self._tape.rules and why_no_more:
-                order.reason = order.obstacle = why_no_more
-            return
-        leg = order.symbol, order.side, quantity
-        fill = self._priced(order, leg, price, order.limit)
-        if not self._execute(order, [fill], {order.symbol: price}):
-            return
-        order.filled = add(order.filled, quantity)
-        order.remaining = subtract(order.remaining, quantity)
-        if order.remaining:
+        if price is not None and self._fill(order, price):
+            for exit_order in order.exits:
+                by_limit = price == order.limit and price not in (bar.open, stop)
+                self._work(exit_order, rest_of_bar(order.side, price, by_limit, bar))
+
+    def _fill(self, order: ShareOrder, price: Decimal) -> bool:
+        """As much as may trade at this market price. False if nothing did."""
+        symbol, side, quantity, why_no_more = order.symbol, order.side, order.remaining, ""
+        if self._tape.restricts or order.parent:
+            quantity, why_no_more = self._allowed(order, price)
+            if not quantity:
+                return False
+        paid, fee, lost = self._tape.quote((symbol, side, quantity), price, order.limit)
+        fill = self._now, symbol, side, quantity, paid, fee, lost, order.id
+        only_needs_cover = self._only_needs_cover and not self._books.guard.active
+        if only_needs_cover and self._portfolio.book(fill, if_covered=True):
+            self._last_price[symbol] = price
+        elif not self._execute(order, [fill], {symbol: price}):
+            return False
+        order.fill_price = paid
+        order.filled = add(order.filled, quantity) if order.filled else quantity
+        if quantity == order.remaining:
+            order.remaining = ZERO
+            self._orders.move(order, FILLED)
+        else:
+            order.remaining = subtract(order.remaining, quantity)
             reason = why_no_more or "the bar had too little volume"
             self._orders.move(order, OrderState.PARTLY_FILLED, reason)
-        else:
-            self._orders.move(order, FILLED, f"filled at {spell(fill.fill_price)}")
-        exits.after_fill(self._books, order, quantity)
-        for exit_order in order.exits:
-            by_limit = price == order.limit and price not in (bar.open, stop)
-            self._work(exit_order, rest_of_bar(order.side, price, by_limit, bar))
+        if self._orders.exits or order.parent or order.stop_loss or order.take_profit:
+            exits.after_fill(self._books, order, quantity)
+        return True
+
+    def _allowed(self, order: ShareOrder, price: Decimal) -> Allowance:
+        if self._tape.rules and self._left_its_lots(order):
+            return Allowance(ZERO, "")
+        allowed, why_no_more = self._tape.allowance(order.symbol, order.side, price)
+        quantity = min(order.remaining, allowed)
+        if order.parent is not None:
+            quantity = min(quantity, self._portfolio.position(order.symbol).copy_abs())
+        if not quantity and self._tape.rules and why_no_more:
+            order.note = order.obstacle = why_no_more
+        return Allowance(quantity, why_no_more)
 
     def _left_its_lots(self, order: ShareOrder) -> bool:
         """A split or another sale can leave an order with a quantity that the market refuses."""
@@ -159,7 +185,8 @@ class Broker:
         topped_up = frozenset(filter(self._clock.has_bar, order.underfunded))
         plan = self._sizer.plan(order.event.weights, due | topped_up, self._portfolio.cash, held)
         prices = {leg.symbol: self._tape.open(leg.symbol) for leg in plan.legs}
-        fills = [self._priced(order, leg, prices[leg.symbol]) for leg in plan.legs]
+        now, quote = self._now, self._tape.quote
+        fills = [(now, *leg, *quote(leg, prices[leg.symbol]), order.id) for leg in plan.legs]
         if not self._execute(order, fills, prices):
             return
         order.traded |= bool(fills)
@@ -175,19 +202,12 @@ class Broker:
         elif order.traded:
             reason = f"still to trade: {', '.join(sorted(order.waiting))}"
             self._orders.move(order, OrderState.PARTLY_FILLED, reason)
-        for fill in fills:
-            exits.cancel_stranded(self._books, fill.symbol)
+        for leg in plan.legs:
+            exits.cancel_stranded(self._books, leg.symbol)
 
-    def _priced(
-        self, order: Order, leg: Terms, price: Decimal, limit: Decimal | None = None
-    ) -> FillEvent:
-        symbol, side, quantity = leg
-        quote = self._tape.quote(leg, price, limit)
-        return fill_event(self._clock.now, symbol, side, quantity, quote, order.id)
-
-    def _execute(self, order: Order, fills: list[FillEvent], prices: dict[str, Decimal]) -> bool:
+    def _execute(self, order: Order, terms: list[FillTerms], prices: dict[str, Decimal]) -> bool:
         """Book all the fills, made at these market prices, or refuse the order and book none."""
-        books = self._books
+        books, fills = self._books, list(map(fill_event, terms))
 
         def price(symbol: str) -> Decimal:
             return prices.get(symbol) or self._last_price.get(symbol) or self._tape.open(symbol)
@@ -207,9 +227,9 @@ class Broker:
         self._last_price |= prices
         if books.guard.active:
             self._filled += intents
-        for fill in fills:
+        for fill, its_terms in zip(fills, terms, strict=True):
             self._tape.consume(fill)
-            self._settle(fill)
+            self._portfolio.book(its_terms)
         return True
 
 

@@ -1,7 +1,8 @@
 """Ask the cost models, and refuse answers that favour the trader."""
 
-from decimal import Decimal, getcontext, setcontext
-from typing import NamedTuple
+from collections.abc import Callable
+from decimal import Decimal
+from typing import TypeAlias
 
 from backtester.errors import UsageError
 from backtester.events import BUY, Side
@@ -17,6 +18,7 @@ from backtester.money import (
     subtract,
     to_exact,
     to_number,
+    under,
 )
 from backtester.times import DAY
 
@@ -25,23 +27,33 @@ class CostModelError(UsageError):
     """A fee or slippage model failed, or gave an answer that no market would."""
 
 
-class Quote(NamedTuple):
-    fill_price: Decimal
-    commission: Decimal
-    slippage: Decimal
+# The fill price, the commission, and the money lost to slippage.
+Quote: TypeAlias = tuple[Decimal, Decimal, Decimal]
+_Formula: TypeAlias = Callable[[Side, Decimal, Decimal, Decimal | None], Decimal]
 
-    @property
-    def cost(self) -> Decimal:
-        return add(self.commission, self.slippage)
+# These are exact in any decimal context, and blind to volume.
+_PLAIN = {FlatCommission, BpsCommission, PerShareCommission, FixedBpsSlippage}
 
 
-_BLIND_TO_VOLUME = {FlatCommission, BpsCommission, PerShareCommission, FixedBpsSlippage}
+def cost_of(quote: Quote) -> Decimal:
+    _, commission, slippage = quote
+    return add(commission, slippage)
 
 
 class Costs:
     def __init__(self, fees: FeeModel, slippage: SlippageModel) -> None:
         self.fees, self.slippage = fees, slippage
-        self.need_volume = not {type(fees), type(slippage)} <= _BLIND_TO_VOLUME
+        self.need_volume = not {type(fees), type(slippage)} <= _PLAIN
+        self._fill_price: _Formula = slippage.fill_price
+        self._commission: _Formula = fees.commission
+        if type(slippage) not in _PLAIN:
+            self._fill_price = under(WIDE)(
+                lambda *terms: to_number(slippage.fill_price(*terms), "The price")
+            )
+        if type(fees) not in _PLAIN:
+            self._commission = under(WIDE)(
+                lambda *terms: to_exact(fees.commission(*terms), "The fee")
+            )
 
     def quote(
         self,
@@ -53,10 +65,8 @@ class Costs:
     ) -> Quote:
         """Slippage stops at `limit`."""
         model: object = self.slippage
-        callers = getcontext()
         try:
-            setcontext(WIDE)  # as `under` does, which would add a fifth to a quote
-            paid = to_number(self.slippage.fill_price(side, quantity, price, volume), "The price")
+            paid = self._fill_price(side, quantity, price, volume)
             lost = subtract(paid, price) if side is BUY else subtract(price, paid)
             if lost < ZERO or paid <= ZERO:
                 raise ValueError(
@@ -64,18 +74,16 @@ class Costs:
                     "and leave it above zero."
                 )
             if limit is not None and side.signed(paid) > side.signed(limit):
-                paid, lost = limit, subtract(limit, price)
+                paid, lost = limit, subtract(limit, price).copy_abs()
             model = self.fees
-            fee = to_exact(self.fees.commission(side, quantity, paid, volume), "The fee")
+            fee = self._commission(side, quantity, paid, volume)
             if fee < ZERO:
                 raise ValueError(f"It charged {fee}. A fee cannot be negative.")
         except Exception as error:
             raise CostModelError(
                 f"{type(model).__name__} cannot price '{side} {quantity} at {price}'. {error}"
             ) from error
-        finally:
-            setcontext(callers)
-        return Quote(paid, fee, multiply(lost.copy_abs(), quantity))
+        return paid, fee, multiply(lost, quantity)
 
 
 def borrow_fee(short_value: Decimal, yearly_bps: Decimal, nanos: int) -> Decimal:

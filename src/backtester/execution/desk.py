@@ -20,27 +20,40 @@ class Desk:
     def __init__(self, books: Books) -> None:
         self._books, self._tape, self._orders = books, books.tape, books.orders
         self._withdrawn = self._liquidated = False
+        self._needs_whole = not (books.settings.fractional or books.tape.rules)  # or else, lots
 
     def submit(self, event: Instruction) -> None:
         self._orders.instructions.append(event)
-        if isinstance(event, CancelEvent):
+        if isinstance(event, OrderEvent):
+            self._place_order(event)
+        elif isinstance(event, TargetEvent):
+            self._place_target(event)
+        else:
             self._cancel(event)
-            return
-        order = TargetOrder(event) if isinstance(event, TargetEvent) else ShareOrder(event)
+
+    def _place_order(self, event: OrderEvent) -> None:
+        order = ShareOrder(event)
         self._orders.add(order)
         try:
-            if isinstance(event, TargetEvent):
-                self.validate_target(event)
-            else:
-                self.validate_order(event)
+            self.validate_order(event)
             if self._books.guard.active:
                 self._admit(order)
-            if self._tape.rules and isinstance(event, OrderEvent):
+            if self._tape.rules:
                 self._tape.rules.require_lots(event, self._tape.position(event.symbol))
         except OrderError as error:
             self._books.refuse(order, error)
+
+    def _place_target(self, event: TargetEvent) -> None:
+        order = TargetOrder(event)
+        self._orders.add(order)
+        try:
+            self.validate_target(event)
+            if self._books.guard.active:
+                self._admit(order)
+        except OrderError as error:
+            self._books.refuse(order, error)
         else:
-            for older in self._replaced_by(order) if isinstance(order, TargetOrder) else ():
+            for older in self._replaced_by(order):
                 self._orders.move(older, OrderState.REPLACED, f"replaced by order {order.id}")
 
     def preview(self, event: OrderEvent) -> None:
@@ -107,8 +120,7 @@ class Desk:
         self._tape.clock.require_listed(event.symbol)
         if event.symbol in self._tape.delisted:
             raise OrderError(f"Cannot {event}: it was delisted. Trade what is in event.symbols.")
-        needs_whole = not (self._books.settings.fractional or self._tape.rules)  # or else, lots
-        if needs_whole and not is_whole(event.quantity):
+        if self._needs_whole and not is_whole(event.quantity):
             raise OrderError(
                 f"'{event}' is not a whole number of shares. Pass fractional=True to allow that, "
                 "or use a TargetEvent for a share of equity."

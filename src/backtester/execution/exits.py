@@ -13,8 +13,7 @@ def after_fill(books: Books, order: ShareOrder, quantity: Decimal) -> None:
         _settle(books, order, order.parent, quantity)
     elif order.stop_loss or order.take_profit:
         _protect(books, order, quantity)
-    if books.orders.exits:
-        cancel_stranded(books, order.symbol)
+    cancel_stranded(books, order.symbol)
 
 
 def cancel_stranded(books: Books, symbol: str) -> None:

@@ -5,7 +5,15 @@ from decimal import Decimal
 from typing import Protocol, runtime_checkable
 
 from backtester.events import Side
-from backtester.money import BASIS_POINT, Exact, Number, multiply, not_negative, to_exact, to_number
+from backtester.money import (
+    BASIS_POINT,
+    Exact,
+    Number,
+    multiply,
+    not_negative,
+    to_exact,
+    to_number,
+)
 
 
 @runtime_checkable
@@ -44,8 +52,7 @@ class BpsCommission:
     def commission(
         self, side: Side, quantity: Decimal, price: Decimal, volume: Decimal | None
     ) -> Decimal:
-        rate = multiply(self.bps, BASIS_POINT)
-        return multiply(multiply(quantity, price), rate)
+        return multiply(multiply(quantity, price), multiply(self.bps, BASIS_POINT))
 
 
 @dataclass(frozen=True, init=False)

@@ -5,12 +5,12 @@ from decimal import Decimal
 from typing import NamedTuple
 
 from backtester.events import BUY, FillEvent
+from backtester.ledger import cash_flow
 from backtester.money import ZERO, add, fma, multiply, subtract
 from backtester.portfolio import (
     InsufficientCashError,
     InsufficientPositionError,
     Portfolio,
-    cash_flow,
 )
 from backtester.risk import RiskLimitError, Shorting
 

@@ -7,7 +7,7 @@ from decimal import Decimal
 from enum import StrEnum
 
 from backtester.events import Instruction, OrderEvent, Side, TargetEvent
-from backtester.money import EXACT, ZERO
+from backtester.money import EXACT, ZERO, spell
 
 
 class OrderState(StrEnum):
@@ -48,12 +48,19 @@ OPEN, FILLED = OrderState.OPEN, OrderState.FILLED  # quicker to read than from t
 
 
 class Order:
+    __slots__ = ("event", "forced", "id", "is_open", "note", "obstacle", "state")
+
     def __init__(self, event: OrderEvent | TargetEvent, *, forced: bool = False) -> None:
         self.event, self.id = event, 0
         self.forced = forced  # the kill switch's own, which the strategy cannot withdraw
         self.state, self.is_open = OPEN, True
-        self.reason = "waiting for the next bar"
+        self.note = "waiting for the next bar"
         self.obstacle = ""  # what last kept it from filling, under market rules
+
+    @property
+    def reason(self) -> str:
+        """Why it is in its state."""
+        return self.note
 
     def why(self, ending: str) -> str:
         return f"{ending}; {self.obstacle}" if self.obstacle else ending
@@ -65,7 +72,12 @@ class Order:
 class ShareOrder(Order):
     """An order for a quantity. A split changes its terms, so they are kept beside the event."""
 
+    __slots__ = (
+        *("exits", "fill_price", "filled", "limit", "parent", "remaining", "session", "side"),
+        *("stop", "stop_loss", "symbol", "take_profit", "triggered"),
+    )
     event: OrderEvent
+    fill_price: Decimal  # of its last fill
 
     def __init__(self, event: OrderEvent, parent: "ShareOrder | None" = None) -> None:
         Order.__init__(self, event)
@@ -76,6 +88,10 @@ class ShareOrder(Order):
         self.symbol, self.side, self.remaining = event.symbol, event.side, event.quantity
         self.limit, self.stop = event.limit, event.stop
         self.stop_loss, self.take_profit = event.stop_loss, event.take_profit
+
+    @property
+    def reason(self) -> str:
+        return f"filled at {spell(self.fill_price)}" if self.state is FILLED else self.note
 
     @property
     def resting(self) -> bool:
@@ -129,14 +145,15 @@ class OrderBook:
         self.add(order)
         self.exits[order.id] = order
 
-    def move(self, order: Order, state: OrderState, reason: str) -> None:
+    def move(self, order: Order, state: OrderState, note: str = "") -> None:
         if state not in TRANSITIONS.get(order.state, ()):
             raise RuntimeError(f"Order {order.id} cannot go from {order.state} to {state}.")
-        order.state, order.reason = state, reason
+        order.state, order.note = state, note
         if state not in TRANSITIONS:
             order.is_open = False
             self.ended.append(self.open.pop(order.id))
-            self.exits.pop(order.id, None)
+            if self.exits:
+                self.exits.pop(order.id, None)
 
     def share_orders(self, symbol: str | None = None) -> list[ShareOrder]:
         orders = (order for order in self.open.values() if isinstance(order, ShareOrder))

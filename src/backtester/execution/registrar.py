@@ -8,8 +8,8 @@ from backtester.events import Side
 from backtester.execution import exits
 from backtester.execution.books import Books
 from backtester.execution.orders import OrderState, ShareOrder
+from backtester.ledger import Adjustment
 from backtester.money import PROCEEDS_ROUNDING, ROUND_DOWN, ROUND_UP, ZERO, exact, spell
-from backtester.portfolio import Adjustment
 
 
 class Registrar:

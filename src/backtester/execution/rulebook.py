@@ -70,11 +70,12 @@ class Rulebook:
     @under(WIDE)
     def taxed(self, leg: Terms, quote: Quote) -> Quote:
         symbol, side, quantity = leg
-        value = EXACT.multiply(quantity, quote.fill_price)
+        price, commission, slippage = quote
+        value = EXACT.multiply(quantity, price)
         with asking(self._rules, "tax", symbol):
             answer = self._rules.tax(symbol, self._clock.now.date(), side, value)
             tax = not_negative(to_exact(answer, "The tax"), "The tax")
-        return quote._replace(commission=EXACT.add(quote.commission, tax))
+        return price, EXACT.add(commission, tax), slippage
 
     @under(WIDE)
     def _ask_limits(self, day: TradingDay) -> tuple[Decimal, Decimal] | None:
@@ -95,7 +96,7 @@ class Rulebook:
             return None
         bar = first_bars[before]
         close = Decimal(repr(self._data.tracks[symbol].values["close"].item(bar - 1)))
-        has_opened = bar < self._clock.counts[symbol]
+        has_opened = bar < self._clock.count(symbol)
         for action in self._actions.get(int(ticks[bar]), ()) if has_opened else ():
             if action.symbol == symbol and isinstance(action, Split):
                 close = close * action.old / action.new

@@ -35,6 +35,7 @@ class Tape:
         self._cap, self._lot = settings.volume_cap, Lot(settings.lot, settings.lot)
         rules = settings.rules
         self.rules = None if rules is None else Rulebook(rules, clock, settings.actions)
+        self.restricts = self._cap is not None or rules is not None  # how much may trade
         self._tick = -1
         self._opens: dict[str, Decimal] = {}
         self._traded: dict[str, Decimal] = defaultdict(Decimal)

@@ -12,7 +12,7 @@ from backtester.engine import as_strategy
 from backtester.errors import UsageError
 from backtester.events import CancelEvent, Instruction, OrderEvent, Side, TargetEvent
 from backtester.execution import FeeModel, FixedBpsSlippage, FlatCommission, SlippageModel
-from backtester.execution.costs import Costs
+from backtester.execution.costs import Costs, cost_of
 from backtester.execution.funding import exposure
 from backtester.execution.sizing import UNLIMITED, Leg, Sizer
 from backtester.isolation.snapshot import Snapshot
@@ -57,7 +57,7 @@ def next_orders(
             f"Name it as the broker does: MarketData(bars, symbol={min(named)!r})."
         )
     replay = Replay(bars, _fresh(strategy, params or {}, rebalance), settings, reading)
-    return _Ticket(replay.decide()).write()
+    return _Ticket(replay.catch_up()).write()
 
 
 def _fresh(code: Any, params: Mapping[str, Any], rebalance: Rebalance) -> Strategy:
@@ -194,7 +194,7 @@ class _Ticket:
             volume = replay.clock.latest(leg.symbol, "volume")
             known = None if volume.is_nan() else volume
             quote = costs.quote(leg.side, leg.quantity, price(leg.symbol), known)
-            return (self._tape.rules.taxed(leg, quote) if self._tape.rules else quote).cost
+            return cost_of(self._tape.rules.taxed(leg, quote) if self._tape.rules else quote)
 
         def net(positions: Mapping[str, Decimal]) -> Decimal:
             long, short = exposure(positions, price)

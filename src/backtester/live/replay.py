@@ -38,7 +38,7 @@ class Replay(Simulation):
         self.decisions: list[Instruction] = []
         self.working: dict[int, Working] = {}  # by the id that the strategy sees
 
-    def decide(self) -> "Replay":
+    def catch_up(self) -> "Replay":
         self.run()
         if self.ruined:
             raise UsageError(
@@ -51,12 +51,12 @@ class Replay(Simulation):
     def tradable(self) -> set[str]:
         return self.clock.seen.keys() - self.tape.delisted
 
-    def _decide(self, bar: MarketEvent) -> list[object] | None:
+    def decide(self, bar: MarketEvent) -> list[Instruction] | None:
         if self.clock.tick < len(self.data.timeline) - 1:
-            return super()._decide(bar)
+            return super().decide(bar)
         # In place, for a strategy that kept the handle.
         self.handle._account = cast(Account, self._live_view(self.handle.account))
-        self.decisions = [self._dated_now(decision) for decision in super()._decide(bar) or ()]
+        self.decisions = list(super().decide(bar) or ())
         for decision in self.decisions:
             if isinstance(decision, OrderEvent):
                 self.desk.validate_order(decision)

@@ -9,7 +9,7 @@ import pandas as pd
 from backtester import Result
 from backtester.data.sheet import Floats
 from backtester.execution.orders import ShareOrder
-from backtester.portfolio import Trade
+from backtester.ledger import Trade
 from verify.checks.check import Category, Check, Rule, Status
 from verify.checks.evidence import Evidence
 

@@ -8,7 +8,7 @@ import pandas as pd
 from backtester import Dividend, MarketData, Result, Split
 from backtester.data.actions import Actions, start_of
 from backtester.data.sheet import Floats
-from backtester.portfolio import Trade, cash_flow
+from backtester.ledger import Trade, cash_flow
 from backtester.times import Nanos
 
 

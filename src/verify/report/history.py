@@ -8,8 +8,8 @@ import pandas as pd
 
 from backtester import OrderState, Result
 from backtester.display import FORMATS, comparison, spell_metric
+from backtester.ledger import Trade
 from backtester.metrics import drawdowns, periods_per_year
-from backtester.portfolio import Trade
 from backtester.times import DAY, spell_time, to_nanos
 from verify.curves.curve import Curve
 from verify.report.report import Report

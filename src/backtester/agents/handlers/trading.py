@@ -13,8 +13,8 @@ from backtester.errors import OrderError, UsageError
 from backtester.events import CancelEvent, FillEvent, OrderEvent
 from backtester.execution.funding import exposure
 from backtester.execution.orders import OrderState, ShareOrder
+from backtester.ledger import Trade
 from backtester.money import WIDE, ZERO, positive, under, whole_lots
-from backtester.portfolio import Trade
 from backtester.risk import RiskLimitError
 
 REFUSED = {OrderState.DENIED: "denied", OrderState.REJECTED: "rejected"}
