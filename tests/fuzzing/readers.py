@@ -11,7 +11,7 @@ from pathlib import Path
 
 import numpy as np
 import pandas as pd
-from typer.testing import CliRunner
+from click.testing import CliRunner
 
 from backtester import Agent, LiveGuard, MarketData, Model, RiskLimitError, RiskLimits
 from backtester.agents.audit.files import read_names

@@ -4,7 +4,7 @@ import sys
 from importlib import metadata
 
 import pytest
-from typer.testing import CliRunner
+from click.testing import CliRunner
 
 from backtester import UsageError
 from backtester.data.synthetic import random_walk

@@ -4,7 +4,7 @@ from decimal import Decimal
 
 import pytest
 from arch.data import nasdaq
-from typer.testing import CliRunner
+from click.testing import CliRunner
 
 from backtester.data.synthetic import planted_trend
 from helpers import ROOT, TWO_SYMBOLS

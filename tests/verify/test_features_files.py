@@ -2,7 +2,7 @@ import json
 
 import pandas as pd
 import pytest
-from typer.testing import CliRunner
+from click.testing import CliRunner
 
 from backtester import DataError
 from backtester.data.files import ReadOptions

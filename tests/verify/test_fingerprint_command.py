@@ -4,22 +4,19 @@ import json
 
 import pandas as pd
 import pytest
-import typer
-from typer.testing import CliRunner
+from click.testing import CliRunner
 
 from backtester.data.files import ReadOptions
 from helpers import ROOT
-from verify.cli.fingerprint import fingerprint
+from verify.cli import app
 from verify.cli.fingerprint_tables import read_prices, read_study_table
 from verify.fingerprints import Fingerprints, run_study, synthetic_market
 
 SAVED = ROOT / "tests/fixtures/formats/fingerprints-1.json"
-app = typer.Typer()
-app.command()(fingerprint)
 
 
 def run(*flags):
-    return CliRunner().invoke(app, list(map(str, flags)))
+    return CliRunner().invoke(app, ["fingerprint", *map(str, flags)])
 
 
 def test_the_synthetic_study_is_shown_drawn_and_saved(tmp_path):

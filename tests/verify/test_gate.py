@@ -5,7 +5,7 @@ from datetime import UTC, datetime, timedelta
 from decimal import Decimal
 
 import pytest
-from typer.testing import CliRunner
+from click.testing import CliRunner
 
 from backtester import BpsCommission, Engine, FixedBpsSlippage, RiskLimits, Signal, UsageError
 from backtester.data.synthetic import planted_trend

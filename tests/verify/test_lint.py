@@ -5,13 +5,12 @@ import re
 from pathlib import Path
 
 import pytest
-import typer
-from typer.testing import CliRunner
+from click.testing import CliRunner
 
 from backtester import UsageError
 from verify.causality.lint import lint_file, lint_source
 from verify.causality.lint.rules import RULES
-from verify.cli.lint import lint
+from verify.cli import app
 
 ROOT = Path(__file__).parents[2]
 LOOP = "for i in range(20, len(df)):\n    "
@@ -254,9 +253,7 @@ def notebook(folder, *cells):
 
 
 def run(*arguments):
-    app = typer.Typer()
-    app.command()(lint)
-    return CliRunner().invoke(app, list(map(str, arguments)))
+    return CliRunner().invoke(app, ["lint", *map(str, arguments)])
 
 
 @pytest.mark.parametrize(("rule", "body"), [twin[:2] for twin in TWINS])

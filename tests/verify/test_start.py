@@ -7,7 +7,7 @@ import sys
 
 import psutil
 import pytest
-from typer.testing import CliRunner
+from click.testing import CliRunner
 
 import backtester
 import verify
@@ -16,7 +16,7 @@ from verify.cli import app
 from verify.cli.commands import COMMANDS
 
 FLAGS = "s.py --data bars.csv --fee-bps 1 --slippage-bps 5 --max-calls 10 --json"
-UNUSED = "scipy matplotlib jinja2 rich jsonschema asyncio typer backtester.agents.agent"
+UNUSED = "scipy matplotlib jinja2 rich jsonschema asyncio click backtester.agents.agent"
 
 # It says which process it runs in, and its weights depend on the hash seed.
 TELLS = """

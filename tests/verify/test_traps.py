@@ -9,13 +9,13 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
-import typer
-from typer.testing import CliRunner
+from click.testing import CliRunner
 
 from backtester import MarketData, Published
 from backtester.data.actions import Actions
 from helpers import ROOT
 from trap_oracle import FORKED, Oracle, confidence_in
+from verify.cli import app
 from verify.cli import traps as command
 from verify.traps.catalogue import LABELS, Trap, find_traps
 from verify.traps.markets import MARKETS
@@ -374,9 +374,7 @@ def test_a_wrong_verdict_and_an_absent_check_are_faults():
 
 
 def invoke(*arguments):
-    app = typer.Typer()
-    app.command()(command.traps)
-    return CliRunner().invoke(app, arguments)
+    return CliRunner().invoke(app, ["traps", *arguments])
 
 
 def test_the_command_scores_a_selection_in_worker_processes():

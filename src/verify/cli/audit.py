@@ -4,12 +4,13 @@ import dataclasses
 from pathlib import Path
 from typing import Annotated
 
+from click.exceptions import Exit
 from rich.console import Console
-from typer import Argument, Exit, Option
 
 from backtester.agents.audit import Audit, Finding
 from backtester.agents.audit import audit as search
 from verify.cli.console import FINDING, show_json, working
+from verify.cli.flags import Argument, Option
 from verify.cli.options import Json
 from verify.report.terminal import text
 

@@ -5,7 +5,7 @@ from functools import partial
 from pathlib import Path
 from typing import Annotated, Any
 
-from typer import Argument, Exit, Option
+from click.exceptions import Exit
 
 from backtester import UsageError
 from backtester.agents.outside.command import ATTACH_FILE, Command, CommandError, attached_server
@@ -16,7 +16,8 @@ from verify.cli.broker_console import protocol_output, stoppable
 from verify.cli.broker_options import Account, AgentFlags, Judging, MaskFlags
 from verify.cli.broker_tables import read_tables
 from verify.cli.console import CANNOT_JUDGE, FINDING, stop, working
-from verify.cli.options import Prices, with_flags
+from verify.cli.flags import Argument, Option
+from verify.cli.options import Prices
 from verify.cli.verify import Outputs
 from verify.report.report import Report
 
@@ -26,7 +27,6 @@ START_SECONDS = 5
 Judge = Callable[[Turns | Command], Report]
 
 
-@with_flags
 def broker(
     account: Account,
     prices: Prices,

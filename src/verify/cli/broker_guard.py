@@ -4,8 +4,6 @@ from functools import partial
 from pathlib import Path
 from typing import Annotated, Any
 
-from typer import Argument, Option
-
 from backtester import RiskLimits, Shorting, UsageError
 from backtester.agents.guarded import GuardedTools
 from backtester.agents.outside.front import guarded_server, started_by
@@ -15,6 +13,7 @@ from verify.certificates.terms import rebuilt
 from verify.cli.broker_console import protocol_output
 from verify.cli.broker_options import ProfileName
 from verify.cli.console import show
+from verify.cli.flags import Argument, Option
 from verify.cli.options import literal
 from verify.cli.settings_files import read_limits
 from verify.report.terminal import text

@@ -6,12 +6,11 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Annotated, Any
 
-from typer import Option
-
 from backtester import Agent, DayPhases, Masks, Model, UsageError
 from backtester.agents.audit.files import read_names
 from backtester.agents.tool import Json
 from backtester.agents.tools import Tools, schemas
+from verify.cli.flags import Option
 from verify.cli.options import Backtest, JournalFile, parsed_params
 from verify.toml_files import read_text
 
@@ -48,7 +47,7 @@ class AgentFlags:
         int | None, Option(help="Intraday: how much of a window each turn reveals.")
     ] = None
     cassette: Annotated[Path | None, Option(help="Record the run here, and resume from it.")] = None
-    python: Annotated[bool, Option("--python", help="Offer the tool run_python.")] = False
+    python: Annotated[bool, Option(help="Offer the tool run_python.")] = False
     max_tool_calls: Annotated[int, Option(help="In each turn.")] = Agent.max_tool_calls
     max_turn_seconds: Annotated[float | None, Option(help="0 for no bound.")] = (
         Agent.max_turn_seconds
@@ -97,16 +96,16 @@ def _elsewhere(request: Json) -> Json:
 
 @dataclass(frozen=True)
 class MaskFlags:
-    mask: Annotated[
-        bool, Option("--mask", help=f"Hide names and dates. The seed is in {SEED_VARIABLE}.")
-    ] = False
+    mask: Annotated[bool, Option(help=f"Hide names and dates. The seed is in {SEED_VARIABLE}.")] = (
+        False
+    )
     mask_seed_file: Annotated[Path | None, Option(help="Or: the seed is in this file.")] = None
     mask_dates: Annotated[
         str | None, Option(help="offsets (the default), trading_days, invented or none.")
     ] = None
     names: Annotated[Path | None, Option(help="Each symbol's other names, to hide too.")] = None
-    keep_names: Annotated[bool, Option("--keep-names", help="Mask, but not the names.")] = False
-    rescale: Annotated[bool, Option("--rescale", help="Hide the level of prices too.")] = False
+    keep_names: Annotated[bool, Option(help="Mask, but not the names.")] = False
+    rescale: Annotated[bool, Option(help="Hide the level of prices too.")] = False
 
     def build(self) -> Masks | None:
         """Any of these flags turns the masks on."""

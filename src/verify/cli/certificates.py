@@ -3,12 +3,13 @@
 from pathlib import Path
 from typing import Annotated
 
-from typer import Argument, Exit, Option
+from click.exceptions import Exit
 
 from verify import rechecking
 from verify.certificates import signing
 from verify.certificates.documents import fields_of, plain
 from verify.cli.console import CANNOT_JUDGE, FINDING, show, show_json, working
+from verify.cli.flags import Argument, Option
 from verify.cli.options import (
     ActionsFile,
     Isolation,
@@ -19,7 +20,6 @@ from verify.cli.options import (
     Prices,
     StrategyFile,
     parsed_params,
-    with_flags,
 )
 from verify.cli.settings_files import read_actions
 from verify.gate.approval import GateError, require_pass
@@ -28,7 +28,6 @@ from verify.report.terminal import text
 CertificateFile = Annotated[Path, Argument(help="A certificate, or a folder saved with --save.")]
 
 
-@with_flags
 def recheck(
     certificate: CertificateFile,
     strategy: StrategyFile,
@@ -72,7 +71,9 @@ def rerun(
 
 
 def keygen(
-    path: Annotated[Path, Argument(help="For the private key.")] = Path("probation.key"),
+    path: Annotated[Path, Argument(help="The private key (probation.key).")] = Path(
+        "probation.key"
+    ),
     as_json: Json = False,
 ) -> None:
     """Make a key pair for signing certificates. An existing key is never overwritten."""

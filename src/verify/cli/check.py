@@ -7,10 +7,11 @@ from pathlib import Path
 from typing import Annotated, Any
 
 import pandas as pd
-from typer import Argument, Exit, Option
+from click.exceptions import Exit
 
 from backtester.data.files import ReadOptions
 from verify.cli.console import CANNOT_JUDGE, FINDING, show, show_json, working
+from verify.cli.flags import Argument, Option
 from verify.cli.options import (
     DateFormat,
     DayFirst,
@@ -21,7 +22,6 @@ from verify.cli.options import (
     Probes,
     Timezone,
     parsed_params,
-    with_flags,
 )
 from verify.features import folder, replay
 from verify.features.check import check_backtesting, check_features
@@ -60,7 +60,6 @@ class Saving:
     root: Annotated[Path | None, Option(help="Save the code's paths relative to this.")] = None
 
 
-@with_flags
 def check(
     function: Annotated[str, Argument(help="file.py:name")],
     rows: Rows,
@@ -73,7 +72,6 @@ def check(
     _answer(_settings("check", function, param, probes), rows, saving, probes, as_json)
 
 
-@with_flags
 def check_bt(
     strategy: Annotated[str, Argument(help="file.py:Class")],
     rows: Rows,

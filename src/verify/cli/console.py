@@ -7,7 +7,7 @@ import traceback
 from collections.abc import Iterator
 from typing import Any
 
-import typer
+from click.exceptions import Exit
 from rich.console import Console, RenderableType
 
 from backtester import ProbationError
@@ -40,11 +40,11 @@ def _printing() -> Iterator[None]:
         raise stop(f"Cannot write the output: {error.strerror}.", CANNOT_JUDGE, False) from None
 
 
-def stop(message: str, code: int, as_json: bool) -> typer.Exit:
+def stop(message: str, code: int, as_json: bool) -> Exit:
     if as_json:
         show_json({"error": message})
     Console(stderr=True).print(text(f"Error: {message}"), soft_wrap=True)
-    return typer.Exit(code)
+    return Exit(code)
 
 
 @contextlib.contextmanager

@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
 import pandas as pd
-from typer import Exit, Option
+from click.exceptions import Exit
 
 from backtester import BpsCommission, FixedBpsSlippage, UsageError
 from backtester.data.files import ReadOptions
@@ -14,7 +14,8 @@ from backtester.money import to_number
 from backtester.paths import to_path
 from backtester.writing import write_atomically
 from verify.cli.console import CANNOT_JUDGE, FINDING, show, show_json, working
-from verify.cli.options import DateFormat, DayFirst, DecimalMark, Json, with_flags
+from verify.cli.flags import Option
+from verify.cli.options import DateFormat, DayFirst, DecimalMark, Json
 
 if TYPE_CHECKING:
     from verify.fingerprints import Diagnosis, Study
@@ -81,7 +82,6 @@ class Outputs:
             write_atomically(self.plot, picture.getvalue())
 
 
-@with_flags
 def fingerprint(
     files: Files,
     synthetic: Synthetic,

@@ -6,13 +6,14 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Annotated
 
+from click.exceptions import Exit
 from rich.console import Console
-from typer import Argument, Exit, Option
 
 from backtester import UsageError
 from verify.causality.lint import Hint, lint_file
 from verify.causality.lint.cells import SUFFIXES
 from verify.cli.console import CANNOT_JUDGE, FINDING, show_json, working
+from verify.cli.flags import Argument, Option
 from verify.cli.options import Json
 from verify.report.terminal import text
 
@@ -21,7 +22,7 @@ NOT_THE_USERS = {"__pycache__", "site-packages", "node_modules"}
 
 def lint(
     paths: Annotated[list[Path], Argument(help="Scripts, notebooks or folders of them.")],
-    strict: Annotated[bool, Option("--strict", help="Exit 1 if there are any hints.")] = False,
+    strict: Annotated[bool, Option(help="Exit 1 if there are any hints.")] = False,
     as_json: Json = False,
 ) -> None:
     """Point at lines that may read the future, without running them. It only warns."""

@@ -1,14 +1,10 @@
 """The flags that commands share, declared once."""
 
 import ast
-import functools
-import inspect
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, is_dataclass
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Annotated, Any
-
-from typer import Argument, Option
 
 from backtester import (
     BpsCommission,
@@ -25,6 +21,7 @@ from backtester.execution import AShares
 from backtester.money import to_number
 from verify.case import DEFAULT_CASH
 from verify.causality.options import DEFAULT_CALLS
+from verify.cli.flags import Argument, Option
 from verify.cli.settings_files import read_actions, read_limits
 
 Timeout = Annotated[
@@ -72,9 +69,9 @@ class Prices:
     stamps: Annotated[
         str | None, Option(help="The end of an intraday bar that its time names: open or close.")
     ] = None
-    adjust: Annotated[bool, Option("--adjust", help="Scale prices to the adjusted close.")] = False
+    adjust: Annotated[bool, Option(help="Scale prices to the adjusted close.")] = False
     keep_headers: Annotated[
-        bool, Option("--keep-headers", help="Give the code the file's headers and a time index.")
+        bool, Option(help="Give the code the file's headers and a time index.")
     ] = False
 
     def market_data(self) -> MarketData:
@@ -94,7 +91,7 @@ class Isolation:
         int | None, Option(help="Memory for the code; by default half of the machine's.")
     ] = None
     sandbox: Annotated[
-        bool, Option("--sandbox", help="Run the code with no network and none of your files.")
+        bool, Option(help="Run the code with no network and none of your files.")
     ] = False
 
     def options(self) -> Any:
@@ -104,7 +101,7 @@ class Isolation:
 @dataclass(frozen=True)
 class Probes(Isolation):
     timeout: Timeout = 120.0  # each of some two hundred calls
-    exhaustive: Annotated[bool, Option("--exhaustive", help="Also try every prefix.")] = False
+    exhaustive: Annotated[bool, Option(help="Also try every prefix.")] = False
     max_calls: Annotated[int, Option(help="Probes in the plan.")] = DEFAULT_CALLS
     seed: Annotated[int, Option(help="Seeds the plan.")] = 0
     jobs: Jobs = 1
@@ -218,25 +215,3 @@ def literal(text: str) -> Any:
         return ast.literal_eval({"true": "True", "false": "False"}.get(text, text))
     except (ValueError, SyntaxError, TypeError, RecursionError, MemoryError):
         return text
-
-
-def with_flags(command: Callable[..., None]) -> Callable[..., None]:
-    """Spread each of a command's arguments that is a dataclass into flags."""
-    own = inspect.signature(command).parameters
-    groups: dict[str, Any] = {n: p.annotation for n, p in own.items() if is_dataclass(p.annotation)}
-    members = {name: inspect.signature(group).parameters for name, group in groups.items()}
-
-    @functools.wraps(command)
-    def spread(**flags: Any) -> None:
-        for name, group in groups.items():
-            flags[name] = group(**{member: flags.pop(member) for member in members[name]})
-        command(**flags)
-
-    parameters = [
-        flag.replace(kind=flag.KEYWORD_ONLY)
-        for name, parameter in own.items()
-        for flag in (members[name].values() if name in groups else [parameter])
-    ]
-    spread.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]
-    spread.__annotations__ = {parameter.name: parameter.annotation for parameter in parameters}
-    return spread

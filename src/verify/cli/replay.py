@@ -3,26 +3,26 @@
 from pathlib import Path
 from typing import Annotated
 
-from typer import Argument, Exit, Option
+from click.exceptions import Exit
 
 from verify.cli.check import run_check
 from verify.cli.console import FINDING, show, show_json, working
-from verify.cli.options import Isolation, Json, with_flags
+from verify.cli.flags import Argument, Option
+from verify.cli.options import Isolation, Jobs, Json
 from verify.features.folder import read
 from verify.features.replay import admit, differences, outcome_of, versions
 from verify.features.report import listed
 from verify.report.terminal import text
 
 
-@with_flags
 def replay(
     folder: Annotated[Path, Argument(help="A folder that --out wrote.")],
     isolation: Isolation,
     root: Annotated[Path, Option(help="The folder that the code's paths start from.")] = Path(),
     allow_modified: Annotated[
-        bool, Option("--allow-modified", help="Run the code even if its files have changed.")
+        bool, Option(help="Run the code even if its files have changed.")
     ] = False,
-    jobs: Annotated[int, Option(help="Worker processes.")] = 1,
+    jobs: Jobs = 1,
     as_json: Json = False,
 ) -> None:
     """Run a saved check's code again. Exit 0 if reproduced, 1 if different, 2 if refused."""

@@ -6,7 +6,7 @@ from verify.case import Case
 from verify.causality.options import Probing
 from verify.certificates.documents import fields_of, plain
 from verify.cli.console import FINDING, show, show_json, stop, working
-from verify.cli.options import Backtest, Isolation, JournalFile, Json, Prices, with_flags
+from verify.cli.options import Backtest, Isolation, JournalFile, Json, Prices
 from verify.judge import run_strategy
 from verify.report.terminal import result_view, text
 from verify.selection.journal import journal_for
@@ -15,7 +15,6 @@ from verify.subjects.crash import Crash
 from verify.subjects.loading import source_of
 
 
-@with_flags
 def run(
     backtest: Backtest,
     prices: Prices,

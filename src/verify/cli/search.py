@@ -7,10 +7,9 @@ from dataclasses import dataclass
 from functools import partial
 from typing import Annotated, Any
 
-from typer import Option
-
 from backtester import UsageError
 from verify.case import DEFAULT_SEEDS
+from verify.cli.flags import Option
 from verify.cli.options import JournalFile, assignment, literal
 from verify.judge import verify_strategy
 from verify.report.report import Report
@@ -33,7 +32,7 @@ class Selection:
         Option(help="Tune and test in turn: bars, or such as 2y,6m.", metavar="TRAIN,TEST"),
     ] = None
     gap: Annotated[str | None, Option(help="Left out between training and test.")] = None
-    anchored: Annotated[bool, Option("--anchored", help="Always train from the start.")] = False
+    anchored: Annotated[bool, Option(help="Always train from the start.")] = False
     prior_trials: Annotated[
         int | None, Option(help="Variants tried before this search; 0 if none.")
     ] = None

@@ -3,13 +3,15 @@
 from collections.abc import Sequence
 from typing import Annotated, Any
 
+from click.exceptions import Exit
 from rich.console import Console
 from rich.progress import track
 from rich.table import Table
-from typer import Argument, Exit, Option
 
+from backtester.money import to_count
 from verify.cli.console import FINDING, show, show_json, working
-from verify.cli.options import Json
+from verify.cli.flags import Argument
+from verify.cli.options import Jobs, Json
 from verify.report.terminal import text
 from verify.traps.catalogue import find_traps
 from verify.traps.runner import Outcome, run_traps
@@ -17,7 +19,7 @@ from verify.traps.runner import Outcome, run_traps
 
 def traps(
     pattern: Annotated[str, Argument(help="Run only those with this in family/name.")] = "",
-    jobs: Annotated[int, Option(min=1, help="Processes to use.")] = 1,
+    jobs: Jobs = 1,
     as_json: Json = False,
 ) -> None:
     """Test the verifier on lying and honest strategies. Exit 0 if it gets all right, 1 if not."""
@@ -25,7 +27,7 @@ def traps(
         chosen = find_traps(pattern)
         console = Console(stderr=True)
         progress = track(
-            run_traps(chosen, jobs),
+            run_traps(chosen, to_count(jobs, "--jobs", 1)),
             "Running traps",
             total=len(chosen),
             auto_refresh=False,  # a drawing thread would be caught up in the verifier's forks

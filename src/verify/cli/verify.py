@@ -4,12 +4,13 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Annotated
 
-from typer import Exit, Option
+from click.exceptions import Exit
 
 from backtester import UsageError
 from verify.certificates.signing import load_key
 from verify.cli.console import FINDING, show, show_json, working
-from verify.cli.options import Backtest, Isolation, Json, Prices, Probes, parsed_params, with_flags
+from verify.cli.flags import Option
+from verify.cli.options import Backtest, Isolation, Json, Prices, Probes, parsed_params
 from verify.cli.search import Selection
 from verify.report.report import Report
 from verify.report.terminal import report_view
@@ -21,7 +22,7 @@ class Outputs:
     html: Annotated[Path | None, Option(help="Save the report here, as one page.")] = None
     save: Annotated[Path | None, Option(help="Save both in this folder, with the bars.")] = None
     sign: Annotated[Path | None, Option(help="Sign the certificate with this private key.")] = None
-    verbose: Annotated[bool, Option("--verbose", help="Show every check.")] = False
+    verbose: Annotated[bool, Option(help="Show every check.")] = False
     as_json: Json = False
 
     def check(self) -> None:
@@ -52,7 +53,6 @@ class Outputs:
         raise Exit(0 if report.verdict.passed else FINDING)
 
 
-@with_flags
 def verify(
     backtest: Backtest,
     prices: Prices,
@@ -64,7 +64,7 @@ def verify(
         Option(help="A figure to hold it to, such as sharpe=1.4.", metavar="NAME=VALUE"),
     ] = None,
     price_leak: Annotated[
-        bool, Option("--price-leak", help="Replay a leak point in time, to show its worth.")
+        bool, Option(help="Replay a leak point in time, to show its worth.")
     ] = False,
     recheck: Annotated[
         Path | None, Option(help="Instead, rerun this certificate with its own settings.")

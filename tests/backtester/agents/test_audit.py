@@ -6,12 +6,11 @@ from datetime import date
 
 import pandas as pd
 import pytest
-from typer import Typer
-from typer.testing import CliRunner
+from click.testing import CliRunner
 
 from backtester import ProbationError
 from backtester.agents.audit import audit
-from verify.cli.audit import audit as command
+from verify.cli import app
 
 NAMES = {"AAPL": ["Apple"], "ALL": [], "600519.SH": ["茅台"]}
 
@@ -131,11 +130,9 @@ def test_an_unreadable_file_is_never_clean(tmp_path, content, cause):
 
 
 def test_the_command_exits_by_what_it_found(write, tmp_path):
-    app = Typer()
-    app.command()(command)
 
     def run(*arguments):
-        return CliRunner().invoke(app, list(map(str, arguments)))
+        return CliRunner().invoke(app, ["audit", *map(str, arguments)])
 
     path = write({"note": "[bold]Apple"})
     unnamed = run(path)

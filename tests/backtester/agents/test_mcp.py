@@ -9,9 +9,9 @@ from decimal import Decimal
 
 import anyio
 import pytest
+from click.testing import CliRunner
 from mcp import StdioServerParameters
 from mcp.client.stdio import stdio_client
-from typer.testing import CliRunner
 
 from backtester import UsageError
 from backtester.agents.cassette import Cassette

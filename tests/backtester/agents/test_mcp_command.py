@@ -13,8 +13,8 @@ from multiprocessing.connection import Client as Connection
 import anyio
 import psutil
 import pytest
+from click.testing import CliRunner
 from mcp import Client
-from typer.testing import CliRunner
 
 from backtester import Agent, AgentError, UsageError
 from backtester.agents.cassette import Cassette

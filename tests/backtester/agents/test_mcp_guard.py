@@ -6,9 +6,9 @@ import sys
 from functools import partial
 
 import pytest
+from click.testing import CliRunner
 from mcp import StdioServerParameters, types
 from mcp.client.stdio import stdio_client
-from typer.testing import CliRunner
 
 from backtester import Agent, RiskLimits
 from backtester.agents.cassette import Cassette
