@@ -1,5 +1,6 @@
 """A certificate issued on one version of Python or of a library must hold on another."""
 
+import functools
 import sys
 
 import numpy as np
@@ -7,6 +8,7 @@ import pandas as pd
 import pytest
 
 from backtester.isolation.snapshot import Snapshot
+from verify.certificates.documents import with_defaults
 from verify.certificates.identity import digest
 from verify.subjects.loading import source_of
 from verify.subjects.subject import Description
@@ -112,3 +114,42 @@ def test_small_numbers_in_the_code_are_seen_however_they_are_compiled():
         return df.shift(7), df[:30], df.shift(300)
 
     assert Description.of(signal, {}, rows=1000).numbers == (7, 30, 300)
+
+
+def passed_on(function):
+    @functools.wraps(function)
+    def wrapper(*arguments):
+        return function(*arguments)
+
+    return wrapper
+
+
+class Model:
+    def __init__(self, window):
+        self.window = window
+
+    @passed_on
+    def predict(self, df):
+        return df["close"].diff(self.window) > 0
+
+
+def rise(df, window):
+    return df["close"].diff(window) > 0
+
+
+@pytest.mark.parametrize(
+    "make",
+    [
+        lambda window: Model(window).predict,
+        lambda window: functools.update_wrapper(functools.partial(rise, window=window), rise),
+        lambda window: compile(f"close.diff({window}) > 0", "<rule>", "eval"),
+    ],
+    ids=["a decorated method", "a partial with a name", "compiled text"],
+)
+def test_what_is_bound_to_code_counts(make):
+    assert digest(make(5)) == digest(make(5)) != digest(make(20))
+
+
+def test_a_partial_with_a_name_keeps_its_parameters():
+    named = functools.update_wrapper(functools.partial(rise, window=5), rise)
+    assert with_defaults(named, {}, given=1) == {"window": 5}

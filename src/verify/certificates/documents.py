@@ -8,6 +8,7 @@ import sys
 from collections.abc import Collection, Mapping
 from decimal import Decimal
 from enum import Enum
+from functools import partial
 from typing import TYPE_CHECKING, Any, TypeGuard
 
 import numpy as np
@@ -86,9 +87,23 @@ def trial_key(strategy: object, compiled: bool = False) -> str:
 
 def with_defaults(code: Any, params: Mapping[str, Any], given: int = 0) -> dict[str, Any]:
     """The caller supplies the first `given` arguments. Raises TypeError if the rest do not fit."""
-    bound = inspect.signature(code).bind(*[None] * given, **dict(sorted(params.items())))
+    # A partial that took its function's name would be taken for the bare function.
+    signature = inspect.signature(code, follow_wrapped=not isinstance(code, partial))
+    bound = signature.bind(*[None] * given, **dict(sorted(params.items())))
     bound.apply_defaults()
     return dict(list(bound.arguments.items())[given:])
+
+
+def is_close(a: Any, b: Any) -> bool:
+    """Of two documents. Another machine's arithmetic may differ in the last digits."""
+    match a, b:
+        case float(), float():
+            return math.isclose(a, b, rel_tol=1e-9, abs_tol=1e-12)
+        case list(), list():
+            return len(a) == len(b) and all(map(is_close, a, b))
+        case dict(), dict():
+            return a.keys() == b.keys() and all(is_close(a[key], b[key]) for key in a)
+    return bool(a == b)
 
 
 def to_json(document: Any) -> str:

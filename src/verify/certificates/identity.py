@@ -9,9 +9,9 @@ from collections.abc import Iterable, Iterator, Mapping, MappingView
 from datetime import date, timedelta
 from decimal import Decimal
 from enum import Enum, EnumType
-from functools import cache, cached_property
+from functools import cache, cached_property, partial
 from pathlib import Path, PurePath
-from types import FunctionType, ModuleType, UnionType
+from types import CodeType, FunctionType, MethodType, ModuleType, UnionType
 from typing import Any, Union, get_args, get_origin
 
 import numpy as np
@@ -195,6 +195,13 @@ class _Walk:
                 return self.describe([thing.fget, thing.fset])
             case cached_property():
                 return self.describe(thing.func)
+            case CodeType():
+                return instructions(thing)
+            # These two may have a __wrapped__ too, which would leave out what they bind to it.
+            case MethodType():
+                return ["method", self.describe([thing.__func__, thing.__self__])]
+            case partial() if type(thing) is partial:
+                return self._instance(partial(thing.func, *thing.args, **thing.keywords))
             case _ if "__wrapped__" in dir(thing) and not is_user_defined(type(thing)):
                 return self.describe(thing.__wrapped__)
         if type(thing) in (list, tuple):

@@ -87,7 +87,7 @@ def _inputs(case: Case, search: Searched | None) -> dict[str, Any]:
         "data": data_digest(case.data),
         "settings": recorded_settings(case.settings),
         "probes": {name: plain(getattr(case.probing, name)) for name in DECISIVE_OPTIONS},
-        "model_files": (model_digests(case.probing.model_files)),
+        "model_files": model_digests(case.probing.model_files),
         "search": search
         and {
             "size": len(search.variants),
