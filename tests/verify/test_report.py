@@ -235,6 +235,28 @@ def test_a_leaks_page_shows_its_line_as_text():
     assert "With the future changed" in html
 
 
+DATED = NOISE[:60].set_index("timestamp")
+
+
+@pytest.mark.parametrize(
+    ("table", "headers"),
+    [
+        (NOISE[:60].set_index("timestamp", drop=False), ["timestamp", "timestamp", "close"]),
+        (DATED.join(DATED[["low", "high"]].set_axis(["x", "x"], axis=1)), ["timestamp", "close"]),
+        (
+            DATED.assign(symbol="A").set_index("symbol", append=True),
+            ["timestamp", "symbol", "close"],
+        ),
+        (NOISE[:60].astype({"timestamp": str}), ["timestamp", "close"]),
+        (pd.concat({"A": DATED}, axis=1).swaplevel(axis=1), ["timestamp", "close A"]),
+    ],
+    ids=["times twice", "a header twice", "two index levels", "times as text", "wide"],
+)
+def test_a_leaks_page_shows_when_and_what_it_read_in_any_shape_of_table(table, headers):
+    rows = judged(peek, table).to_html().partition("The real bars")[2].partition("</table>")[0]
+    assert re.findall("<th>(.*?)</th>", rows) == headers
+
+
 def test_an_errors_text_stays_text_in_every_view():
     for view in views("crash"):
         assert AS_TEXT in view

@@ -14,6 +14,7 @@ import jinja2
 import pandas as pd
 from markupsafe import Markup
 
+from backtester.data.files.headers import meaning
 from backtester.display import printable
 from backtester.times import spell_time
 from verify.checks.check import Category, Status, Verdict
@@ -33,7 +34,8 @@ CATEGORIES = {category: category.title() for category in Category} | {
     Category.LOOKAHEAD: "Look-ahead"
 }
 SHADES = 4
-MOST_VARIANTS, MOST_FOLDS, WITNESS_ROWS, MOST_SYMBOLS = 12, 60, 4, 5
+MOST_VARIANTS, MOST_FOLDS, MOST_SYMBOLS = 12, 60, 5
+WITNESS_ROWS, WITNESS_COLUMNS = 4, 6
 
 
 def page(report: Report) -> str:
@@ -117,15 +119,26 @@ def _witness(report: Report) -> dict[str, pd.DataFrame]:
         agree = int(((ours == theirs) | (ours.isna() & theirs.isna())).all(axis=1).cumprod().sum())
     start = max(agree - WITNESS_ROWS // 2, 0)
     read = report.check("causality").evidence["columns"] or ["close"]
-    wanted = {"symbol", *map(str.lower, read)}
     tables = {"The real bars": real, "With the future changed": edited}
-    shown = {}
-    for title, table in tables.items():
-        rows = table.iloc[start : start + WITNESS_ROWS]
-        rows = rows.reset_index(drop=not isinstance(rows.index, pd.DatetimeIndex))
-        names = [n for n in rows if str(n).lower() in wanted or rows[n].dtype.kind == "M"]
-        shown[title] = rows[names or rows.columns].iloc[:, :6]
-    return shown
+    return {
+        title: _telling_columns(table.iloc[start : start + WITNESS_ROWS], read)
+        for title, table in tables.items()
+    }
+
+
+def _telling_columns(rows: pd.DataFrame, read: list[str]) -> pd.DataFrame:
+    """The times, the symbols and what was read. By position, since headers may repeat."""
+    only_counts = pd.api.types.is_integer_dtype(rows.index)
+    rows = rows.reset_index(drop=only_counts, allow_duplicates=True)
+    headers = [[*map(str, h)] if isinstance(h, tuple) else [str(h)] for h in rows.columns]
+    wanted = {"date", "symbol", *map(str.lower, read)}
+    kept = [
+        at
+        for at, (parts, dtype) in enumerate(zip(headers, rows.dtypes, strict=True))
+        if dtype.kind == "M" or any({part.lower(), meaning(part)[0]} & wanted for part in parts)
+    ]
+    rows = rows.set_axis([" ".join(parts).strip() for parts in headers], axis=1)
+    return (rows.iloc[:, kept] if kept else rows).iloc[:, :WITNESS_COLUMNS]
 
 
 def _search(table: pd.DataFrame | None) -> dict[str, Any] | None:
