@@ -54,6 +54,14 @@ def test_windows_roll_or_stay_anchored_and_leave_the_gap():
     assert by_calendar == planned(train=np.timedelta64(56, "D"), test=25, gap=5)
 
 
+@pytest.mark.parametrize("week", ["1w", pd.offsets.Week()], ids=str)
+def test_a_window_may_end_in_the_hour_that_spring_skips(week):
+    hours = pd.date_range("2021-03-07 02:00", periods=200, freq="h", tz="America/New_York")
+    data = MarketData(random_walk(200).assign(timestamp=hours))
+    first = folds(data, Window(0, 200), None, train=week, test=week, gap=0, anchored=True)[0]
+    assert first == ((0, 168), (168, 200))  # 02:00 on the 14th is read as 03:00, 7 x 24 hours on
+
+
 @pytest.mark.parametrize(
     ("terms", "message"),
     [
@@ -66,6 +74,7 @@ def test_windows_roll_or_stay_anchored_and_leave_the_gap():
         ({"train": "500y", "test": 5}, "over 200 years"),
         ({"train": "99999y", "test": 5}, "over 200 years"),
         ({"train": 20, "test": "0d"}, "positive"),
+        ({"train": 20, "test": pd.DateOffset(weekday=0)}, "does not move on"),
         ({"train": 20, "test": 5, "gap": pd.Timedelta(days=-3)}, "positive"),
     ],
     ids=str,

@@ -40,6 +40,6 @@ def _values(name: str, values: Any) -> list[Any]:
     if isinstance(values, str | bytes | Mapping) or not isinstance(values, Iterable):
         raise UsageError(f"The grid needs a list for {name!r}, such as [{values!r}].")
     # A set's order, and so the winner of a tie, would differ between processes.
-    if listed := sorted(values, key=repr) if isinstance(values, set) else list(values):
+    if listed := sorted(values, key=repr) if isinstance(values, set | frozenset) else list(values):
         return listed
     raise UsageError(f"The grid has no value for {name!r}. Give one, or leave it out.")

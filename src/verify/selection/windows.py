@@ -56,7 +56,8 @@ class Span:
         elif not isinstance(length, str):
             return cls(to_count(length, name, least))
         elif match := DURATION.fullmatch(length.strip()):
-            span = cls(pd.DateOffset(**{UNITS[match[2].lower()]: int(match[1])}))  # type: ignore[arg-type]
+            amount: Any = {UNITS[match[2].lower()]: int(match[1])}
+            span = cls(timedelta(**amount) if "hours" in amount else pd.DateOffset(**amount))
         else:
             raise UsageError(
                 f'{name} is a number of bars, or a length such as "2y", "6m" (months), "4w" or '
@@ -76,14 +77,21 @@ class Span:
     def after(self, index: pd.DatetimeIndex, position: int) -> int:
         if isinstance(self.length, int) or position >= len(index):
             return position + (self.length if isinstance(self.length, int) else 0)
-        return int(index.searchsorted(index[position] + self.length))
+        return int(index.searchsorted(_moved(index[position], self.length)))
 
     def before(self, index: pd.DatetimeIndex, position: int) -> int:
         if isinstance(self.length, int):
             return max(position - self.length, 0)
         if position == len(index):
-            return int(index.searchsorted(index[-1] - self.length, "right"))
-        return int(index.searchsorted(index[position] - self.length))
+            return int(index.searchsorted(_moved(index[-1], -self.length), "right"))
+        return int(index.searchsorted(_moved(index[position], -self.length)))
+
+
+def _moved(time: pd.Timestamp, length: Any) -> pd.Timestamp:
+    """The calendar goes by the wall clock, which skips an hour in spring and repeats one later."""
+    if isinstance(length, timedelta | pd.offsets.Tick):
+        return time + length
+    return in_zone(time.tz_localize(None) + length, time.tz)
 
 
 def holdout_start(holdout: Holdout | None, data: MarketData, first: int) -> int | None:
@@ -137,6 +145,8 @@ def folds(
         )
     while start < stop:
         end = min(testing.after(index, start), stop)
+        if end <= start:
+            raise UsageError(f"test={test!r} does not move on from {index[start]}. Give a length.")
         found.append(Fold(trained(pause.before(index, start)), Window(start, end)))
         start = end
     latest = trained(pause.before(index, stop) if holdout else stop)
