@@ -3,7 +3,6 @@
 import inspect
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, replace
-from pathlib import Path
 from typing import Any, TypedDict, Unpack
 
 import pandas as pd
@@ -17,6 +16,7 @@ from backtester.paths import to_path
 from verify.agents.judging import judge_agent
 from verify.case import Case
 from verify.certificates.certificate import Certificate, CertificateLike, document_of, faults_of
+from verify.certificates.documents import is_close
 from verify.certificates.terms import from_literal, rebuilt
 from verify.judge import judge_strategy
 from verify.report import saving
@@ -90,14 +90,16 @@ def recheck(
     inputs, about, search = old["inputs"], old["about"], old["inputs"]["search"]
     if inputs["kind"] not in ("strategy", "agent"):
         raise UsageError(f"This certificate is for a {inputs['kind']}, which has no code to rerun.")
+    given = {name: value for name, value in options.items() if value is not None}
     saved: dict[str, Any] = {}
     if not isinstance(certificate, Certificate) and to_path(certificate).is_dir():
-        bars, saved = saving.load(to_path(certificate))
-        data = bars if data is None else data
+        folder = to_path(certificate)
+        data = saving.load_bars(folder) if data is None else data
+        needed = inputs["settings"].keys() - given.keys()
+        saved = saving.load_options(folder) if needed & {"tables", "actions"} else {}
     if data is None:
         raise UsageError("Pass the data (--data), or the folder that report.save wrote.")
     is_built = hasattr(strategy, "on_market_event") and not inspect.isclass(strategy)
-    given = {name: value for name, value in options.items() if value is not None}
     case = _case(inputs, data, saved | given, is_built)
     if (search or case.holdout) and len(case.data.timeline) != about["bars"]:
         now = {"bars": len(case.data.timeline), "symbols": list(case.data.symbols)}
@@ -117,7 +119,9 @@ def recheck(
             report = judge_walk(strategy, variants, folds, case, executor)
         else:
             report = judge_grid(strategy, variants, case, executor)
-    return Recheck(list(_differences(old, report.certificate.to_dict())), report)
+    new = report.certificate.to_dict()
+    # Whatever else differs would explain other figures, and would be lost among them.
+    return Recheck(list(_differences(old, new)) or list(_other_figures(old, new)), report)
 
 
 def _case(inputs: Any, data: DataLike, given: dict[str, Any], is_built: bool) -> Case:
@@ -143,7 +147,7 @@ def _replayed(agent: object, terms: Any, case: Case, certificate: CertificateLik
         and agent.cassette is None
         and not isinstance(certificate, Certificate)
     ):
-        agent = replace(agent, cassette=Path(certificate) / saving.CASSETTE)
+        agent = replace(agent, cassette=to_path(certificate) / saving.CASSETTE)
     if not isinstance(agent, Agent) or not to_path(agent.cassette or "").is_file():
         raise UsageError("This certificate is an agent's. Pass its Agent, with its cassette=.")
     start, cutoff = (
@@ -196,6 +200,22 @@ def _differences(old: Any, new: Any) -> Iterator[str]:
     for check in new["checks"]:
         if (status := statuses.get(check["id"], check["status"])) != check["status"]:
             yield f"The check {check['id']} was {status}, and is {check['status']}."
+
+
+def _other_figures(old: Any, new: Any) -> Iterator[str]:
+    """The gate goes by these, and the id does not cover them."""
+    before, after = _figures(old), _figures(new)
+    for name, value in before.items():
+        if not is_close(value, after.get(name)):
+            yield f"The figure {name} was {value}, and is {after.get(name)}."
+
+
+def _figures(document: Any) -> dict[str, Any]:
+    run = dict(document["run"] or {})
+    windows = [(window["basis"], window) for window in run.pop("out_of_sample", ())]
+    run["out_of_sample"] = [basis for basis, _ in windows]
+    parts = [("run", run), *windows, *((part, document[part]) for part in ("metrics", "baseline"))]
+    return {f"{part}.{name}": v for part, values in parts for name, v in (values or {}).items()}
 
 
 def _other_bars(old: Any, new: Any) -> str:

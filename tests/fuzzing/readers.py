@@ -166,7 +166,7 @@ def forged_certificate(rng, folder):
 
 @cache
 def saved_bars():
-    return saving.load(REPORT)
+    return saving.load_bars(REPORT), saving.load_options(REPORT)
 
 
 @target

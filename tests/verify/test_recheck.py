@@ -33,7 +33,7 @@ from verify import (
     verify_strategy,
     walk_forward,
 )
-from verify.certificates.certificate import SCHEMA_FILE
+from verify.certificates.certificate import SCHEMA_FILE, sealed
 
 QUICK = {**COSTS, "max_calls": 10}
 BARS = random_walk(120, seed=5)
@@ -180,13 +180,45 @@ def test_a_folder_gives_the_code_the_table_that_it_saw(data, tmp_path):
     assert [path.name for path in tmp_path.iterdir()] == ["kept"]
 
 
+def test_a_folder_with_somebody_elses_manifest_is_never_replaced(tmp_path):
+    (tmp_path / "manifest.json").write_text('{"files": ["notes.txt"]}')
+    (tmp_path / "notes.txt").write_text("mine")
+    with pytest.raises(UsageError, match="something other than a saved report"):
+        verify_strategy(trend, BARS, **QUICK).save(tmp_path)
+    assert (tmp_path / "notes.txt").read_text() == "mine"
+
+
+def test_the_data_can_stand_in_for_a_folders_lost_bars(tmp_path):
+    verify_strategy(trend, BARS, **QUICK).save(tmp_path)
+    (tmp_path / "bars.parquet").unlink()
+    with pytest.raises(UsageError, match="Pass the data yourself"):
+        recheck(tmp_path, trend)
+    assert recheck(tmp_path, trend, BARS).reproduced
+
+
+def test_figures_that_were_edited_and_sealed_again_do_not_reproduce():
+    document = verify_strategy(trend, BARS, holdout=20, **QUICK).to_dict()
+    (holdout,) = document["run"]["out_of_sample"]
+    holdout["fills"], document["run"]["cost_bps"], document["metrics"]["sharpe"] = 99, 50.0, 4.0
+    document["run"]["out_of_sample"].append({**holdout, "basis": "walk_forward"})
+    document["baseline"]["sharpe"] *= 1 + 1e-12  # as on another machine
+    found = recheck(Certificate(sealed(document)), trend, BARS).differences
+    assert [line.split()[2] for line in found if "figure walk_forward" not in line] == [
+        "run.cost_bps",
+        "run.out_of_sample",
+        "holdout.fills",
+        "metrics.sharpe",
+    ]
+
+
 def test_a_version_1_folder_still_opens_passes_the_gate_and_reproduces():
     kept, sample = FIXTURES / "formats/report-1", FIXTURES / "formats/report-1-strategy.py"
     stored = json.loads((kept / "certificate.json").read_bytes())
     assert Certificate.load(kept).to_dict() == stored
     key = FIXTURES / "formats/report-1.pub"
     assert require_pass(kept, sample, key, params={"lookback": 5}).limits.max_drawdown == 0.5
-    assert recheck(kept, sample).report.certificate.id == stored["id"]
+    again = recheck(kept, sample)
+    assert (again.differences, again.report.certificate.id) == ([], stored["id"])
 
 
 def test_the_assertions_say_what_is_wrong():

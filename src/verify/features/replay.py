@@ -1,7 +1,6 @@
 """Pin a check to its code, and later tell whether the same code finds the same again."""
 
 import hashlib
-import math
 import os
 import platform
 from collections.abc import Iterator, Mapping
@@ -11,7 +10,7 @@ from pathlib import Path, PureWindowsPath
 from typing import Any
 
 from backtester.paths import to_path
-from verify.certificates.documents import plain
+from verify.certificates.documents import is_close, plain
 from verify.features.check import named
 from verify.features.folder import Recording, ReplayError, Settings
 from verify.features.report import FeatureReport, listed
@@ -121,20 +120,8 @@ def outcome_of(report: FeatureReport) -> dict[str, Any]:
 
 def differences(then: Mapping[str, Any], now: Mapping[str, Any]) -> Iterator[str]:
     for name in dict.fromkeys([*then, *now]):
-        if not _same(then.get(name), now.get(name)):
+        if not is_close(then.get(name), now.get(name)):
             yield f"{name} was {_spelled(then.get(name))}, and is now {_spelled(now.get(name))}."
-
-
-def _same(a: Any, b: Any) -> bool:
-    """Another machine's arithmetic may differ in the last digits."""
-    match a, b:
-        case float(), float():
-            return math.isclose(a, b, rel_tol=1e-9, abs_tol=1e-12)
-        case list(), list():
-            return len(a) == len(b) and all(map(_same, a, b))
-        case dict(), dict():
-            return a.keys() == b.keys() and all(_same(a[key], b[key]) for key in a)
-    return bool(a == b)
 
 
 def _spelled(facts: Mapping[str, Any] | None) -> str:

@@ -1,8 +1,10 @@
 """A report's folder: the certificate, with the bars, tables and actions that it was about."""
 
+import contextlib
 import io
 import json
 import os
+from collections.abc import Iterator
 from dataclasses import asdict
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -59,36 +61,47 @@ def save(report: "Report", folder: FilePath, sign: Key | None = None) -> None:
     write_folder(folder, {**files, MANIFEST: to_json(manifest)}, overwrite=True)
 
 
-def load(folder: Path) -> tuple[MarketData, dict[str, Any]]:
-    """The bars, and the `tables` and `actions` options. The certificate's hashes vouch for them."""
-    try:
-        manifest = json.loads((folder / MANIFEST).read_bytes())
-        if manifest["format"] != FORMAT:
-            raise ValueError(
-                f"its format is {manifest['format']}, which may need a later Probation"
-            )
+def load_bars(folder: Path) -> MarketData:
+    """The certificate's hashes vouch for them."""
+    with _opened(folder, "the data") as manifest:
         frames = {name: pd.read_parquet(folder / name) for name in (BARS, FRAME, ROWS)}
+        return _market_data(frames, manifest["layout"])
+
+
+def load_options(folder: Path) -> dict[str, Any]:
+    with _opened(folder, "tables= and actions=") as manifest:
         tables = {
             name: Published(pd.read_parquet(folder / _table_file(at)), column, key=key)
             for at, (name, column, key) in enumerate(manifest["tables"])
         }
         actions = [ACTIONS[action.pop("type")](**action) for action in manifest["actions"]]
-        return _market_data(frames, manifest["layout"]), {"tables": tables, "actions": actions}
-    except Exception as error:
+        return {"tables": tables, "actions": actions}
+
+
+@contextlib.contextmanager
+def _opened(folder: Path, wanted: str) -> Iterator[Any]:
+    try:
+        yield _manifest(folder)
+    except Exception as error:  # pyarrow and pandas raise many kinds
         raise CertificateError(
-            f"The saved bars in {folder} cannot be read ({error}). Pass the data yourself."
+            f"What was saved in {folder} cannot be read ({error}). Pass {wanted} yourself."
         ) from None
+
+
+def _manifest(folder: Path) -> Any:
+    manifest = json.loads((folder / MANIFEST).read_bytes())
+    if manifest["format"] != FORMAT:
+        raise ValueError(f"its format is {manifest['format']}, which may need a later Probation")
+    return manifest
 
 
 def _require_ours(folder: Path) -> None:
     if not os.path.lexists(folder):
         return
-    try:
+    with contextlib.suppress(OSError, ValueError, KeyError, TypeError):
         found = {file.name for file in folder.iterdir()}
-        if not found or found <= {MANIFEST, *json.loads((folder / MANIFEST).read_bytes())["files"]}:
+        if not found or found <= {MANIFEST, *_manifest(folder)["files"]}:
             return
-    except (OSError, ValueError, KeyError, TypeError):
-        pass
     raise UsageError(f"{folder} holds something other than a saved report. Choose a new folder.")
 
 
