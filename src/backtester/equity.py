@@ -12,11 +12,11 @@ import pandas as pd
 
 from backtester.data import MarketData
 from backtester.data.sheet import Floats
-from backtester.money import ZERO, add, exact
-from backtester.valuation import WORTH_SCALING, equities, values
+from backtester.money import ZERO, add
+from backtester.valuation import WORTH_SCALING, equities, value, values
 
-# Positions, a bar, their value then, and the values that follow.
-_Cursor: TypeAlias = tuple[Mapping[str, Decimal] | None, int, Decimal, Iterator[Decimal]]
+# Positions, a bar, their value then, and the values that follow, once one has been asked for.
+_Cursor: TypeAlias = tuple[Mapping[str, Decimal] | None, int, Decimal, Iterator[Decimal] | None]
 
 
 @dataclass(frozen=True)
@@ -62,7 +62,6 @@ class Closes:
     def cash(self) -> Floats:
         return np.fromiter(map(float, self._cash), float).repeat(self._lengths())
 
-    @exact
     def equity(self) -> "pd.Series[Any]":
         data, first, floats = self._data, self._first, array("d")
         stretches = self._starts, self._lengths(), self._cash, self._positions
@@ -70,11 +69,9 @@ class Closes:
             if bars > 1:
                 floats.extend(equities(data, positions, first + start, cash, bars))
             elif len(positions) >= WORTH_SCALING:  # a short's fee changes only the cash
-                floats.append(float(cash + self._value(positions, start)))
+                floats.append(float(add(cash, self._value(positions, start))))
             else:
-                for symbol, quantity in positions.items():
-                    cash += quantity * data.decimals[data.marks(symbol).floats[first + start]]
-                floats.append(float(cash))
+                floats.append(float(value(data, positions, first + start, cash)))
         return pd.Series(np.array(floats), data.index[first : first + self.count], name="equity")
 
     def _lengths(self) -> list[int]:
@@ -84,16 +81,16 @@ class Closes:
         """Closes are mostly read one after another, so the last valuation is carried on."""
         # Taken away while in use, so that neither a thread nor an interrupt finds it half moved.
         try:
-            valued, at, value, stream = self._cursor.pop()
+            valued, at, worth, stream = self._cursor.pop()
         except IndexError:
             valued = None
         if valued is not positions or not at <= bar <= at + 1:
-            stream = values(self._data, positions, self._first + bar)
-            value = next(stream)
+            worth, stream = value(self._data, positions, self._first + bar, ZERO), None
         elif bar > at:
-            value = next(stream)
-        self._cursor = [(positions, bar, value, stream)]
-        return value
+            stream = stream or values(self._data, positions, self._first + bar)
+            worth = next(stream)
+        self._cursor = [(positions, bar, worth, stream)]
+        return worth
 
 
 class EquityCurve(Sequence[EquityPoint]):

@@ -53,7 +53,7 @@ def to_nanos(index: pd.DatetimeIndex) -> Nanos:
 
 def to_index(nanos: Nanos, zone: tzinfo | None) -> pd.DatetimeIndex:
     """An index with its own memory, so that it cannot lead back to later times."""
-    index = pd.DatetimeIndex(nanos.astype("M8[ns]"), name="timestamp")
+    index = pd.DatetimeIndex(nanos.astype("M8[ns]"), name="timestamp", copy=False)
     return index if zone is None else index.tz_localize("UTC").tz_convert(zone)
 
 

@@ -1,7 +1,7 @@
 """What holdings are worth at each close, exactly and quickly.
 
-The answers are chains of built-in iterators, so reading them runs no Python. Where prices allow,
-holdings are summed as integers.
+The answers for many closes are chains of built-in iterators, so reading them runs no Python.
+Where prices allow, holdings are summed as integers.
 """
 
 from collections.abc import Iterable, Iterator, Mapping
@@ -20,6 +20,13 @@ WORTH_SCALING = 5
 
 # A quantity, decimal places, and its prices in units of the last place.
 _Holding: TypeAlias = tuple[Decimal, int, Iterable[int]]
+
+
+def value(data: MarketData, positions: Mapping[str, Decimal], tick: int, cash: Decimal) -> Decimal:
+    """Cash plus the positions at their last closes, at one time."""
+    for symbol, quantity in positions.items():
+        cash = fma(quantity, data.decimals[data.marks[symbol].floats[tick]], cash)
+    return cash
 
 
 def values(data: MarketData, positions: Mapping[str, Decimal], tick: int) -> Iterator[Decimal]:
@@ -53,7 +60,7 @@ def _split(
     scaled: list[_Holding] = []
     products: list[Iterator[Decimal]] = []
     for symbol, quantity in positions.items():
-        marks = data.marks(symbol)
+        marks = data.marks[symbol]
         if scale and marks.scaled:
             places, prices = marks.scaled
             scaled.append((quantity, places, prices[tick:]))

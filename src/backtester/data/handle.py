@@ -13,7 +13,7 @@ from backtester.data.published import Releases
 from backtester.data.sheet import FIELDS, Floats
 from backtester.errors import UsageError
 from backtester.money import to_count
-from backtester.times import TimeLike, in_zone, nanos_of, to_index, to_timestamp
+from backtester.times import TimeLike, in_zone, nanos_of, to_timestamp
 
 if TYPE_CHECKING:
     from backtester.account import Account
@@ -61,37 +61,30 @@ class DataHandle:
         self, symbol: str, n: int, end: TimeLike | None = None, *, adjusted: bool = False
     ) -> pd.DataFrame:
         """Exactly `n` bars, the last of them at or before `end` (by default, now)."""
-        last = self.now if end is None else in_zone(to_timestamp(end, "end"), self._data.zone)
-        if last > self.now:
-            error = LookaheadError(symbol, last, self.now)
-            self._clock.violation = self._clock.violation or error
-            raise error
+        last = None if end is None else self._no_later_than_now(symbol, end)
         self._clock.require_listed(symbol)
-        stop = self._data.tracks[symbol].count_until(nanos_of(last))
+        known = self._clock.count(symbol)
+        stop = known if last is None else self._data.tracks[symbol].count_until(nanos_of(last))
         start = stop - _require_bars(symbol, n, stop)
         bars = self._data.window(symbol, start, stop)
         if not adjusted:
             return bars
-        known, rows = self._clock.count(symbol), np.arange(start, stop)
+        rows = np.arange(start, stop)
         return bars * np.array([self._actions.factors(symbol, f, rows, known) for f in FIELDS]).T
 
     def panel(self, n: int, field: str = "close", *, adjusted: bool = False) -> pd.DataFrame:
         """The last `n` times by the symbols seen so far, with NaN where there was no bar."""
         _require_field(field)
         stop = self._clock.tick + 1
-        rows = slice(stop - _require_bars("the market", n, stop), stop)
+        start = stop - _require_bars("the market", n, stop)
         listed = self._data.listed(stop - 1)
-        values, times = (
-            self._data.panel(field)[rows].take(listed, axis=1),
-            self._data.timeline[rows],
-        )
-        columns = self._data.columns.take(listed)
+        values = self._data.panel(field)[start:stop].take(listed, axis=1)
+        columns, times = self._data.columns.take(listed), self._data.timeline[start:stop]
         for column, symbol in enumerate(columns if adjusted else ()):
             bars = self._data.tracks[symbol].times.searchsorted(times)
-            values[:, column] *= self._actions.factors(
-                symbol, field, bars, self._clock.count(symbol)
-            )
-        return pd.DataFrame(values, to_index(times, self._data.zone), columns, copy=False)
+            values[:, column] *= self._actions.factors(symbol, field, bars, self.count(symbol))
+        index = self._data.index_at(np.arange(start, stop))
+        return pd.DataFrame(values, index, columns, copy=False)
 
     def table(self, name: str) -> pd.DataFrame:
         """The rows that are public by now, oldest first, with revisions as they stand now."""
@@ -100,9 +93,18 @@ class DataHandle:
             raise UsageError(f"There is no table {name!r}. Those passed as tables= are: {known}.")
         return self._tables[name].as_of(self._clock.tick)
 
+    def _no_later_than_now(self, symbol: str, end: TimeLike) -> pd.Timestamp:
+        last = in_zone(to_timestamp(end, "end"), self._data.zone)
+        if last > self.now:
+            error = LookaheadError(symbol, last, self.now)
+            self._clock.violation = self._clock.violation or error
+            raise error
+        return last
+
 
 def _require_bars(symbol: str, n: int, available: int) -> int:
-    n = to_count(n, "n", least=1)
+    if type(n) is not int or n < 1:
+        n = to_count(n, "n", least=1)
     if n > available:
         raise InsufficientHistoryError(symbol, n, available)
     return n

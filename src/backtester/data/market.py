@@ -10,7 +10,7 @@ import pandas as pd
 
 from backtester.data.errors import DataError, UnknownSymbolError
 from backtester.data.files import ReadKeywords, ReadOptions, read_frame, read_path
-from backtester.data.marks import Decimals, Marks
+from backtester.data.marks import Decimals, MarksBySymbol
 from backtester.data.sheet import FIELDS, Floats, Positions, Sheet, standard_sheet
 from backtester.errors import UsageTypeError
 from backtester.times import Nanos, spell_time, to_index
@@ -76,8 +76,7 @@ class MarketData:
         self._source, self._keep_headers = sheet, keep_headers
         self.tracks, self.timeline, self.zone = sheet.tracks, sheet.timeline, sheet.zone
         self._panels: dict[str, Floats] = {}
-        self._marks: dict[str, Marks] = {}
-        self.decimals = Decimals()
+        self.marks, self.decimals = MarksBySymbol(sheet), Decimals()
 
     @property
     def symbols(self) -> tuple[str, ...]:
@@ -160,19 +159,14 @@ class MarketData:
         """The columns of the symbols that have had a bar by this position in the timeline."""
         return np.flatnonzero(self._listing_times <= self.timeline[tick])
 
-    def marks(self, symbol: str) -> Marks:
-        if symbol not in self._marks:
-            track = self.tracks[symbol]
-            closes = track.values["close"]
-            if symbol not in self.unbroken:
-                closes = closes[(track.times.searchsorted(self.timeline, "right") - 1).clip(0)]
-            self._marks[symbol] = Marks(closes)
-        return self._marks[symbol]
+    def index_at(self, ticks: Positions) -> pd.DatetimeIndex:
+        """With its own memory, so that it cannot lead back to later times."""
+        return self.index.take(ticks)
 
     def window(self, symbol: str, start: int, stop: int) -> pd.DataFrame:
         track = self.tracks[symbol]
         values = np.array([track.values[field][start:stop] for field in FIELDS]).T
-        index = to_index(track.times[start:stop], self.zone)
+        index = self.index_at(self.timeline.searchsorted(track.times[start:stop]))
         return pd.DataFrame(values, index=index, columns=_FIELD_INDEX.copy(), copy=False)
 
     def panel(self, field: str) -> Floats:

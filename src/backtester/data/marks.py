@@ -5,7 +5,7 @@ from functools import cached_property
 
 import numpy as np
 
-from backtester.data.sheet import Floats
+from backtester.data.sheet import Floats, Sheet
 
 
 class Decimals(dict[float, Decimal]):
@@ -34,3 +34,18 @@ class Marks:
             if whole.max() < 1e15 and np.array_equal(whole / 10.0**places, self._closes):
                 return places, whole.astype(np.int64).data
         return None
+
+
+class MarksBySymbol(dict[str, Marks]):
+    """Made when first asked for."""
+
+    def __init__(self, sheet: Sheet) -> None:
+        self._tracks, self._timeline = sheet.tracks, sheet.timeline
+
+    def __missing__(self, symbol: str) -> Marks:
+        track = self._tracks[symbol]
+        closes = track.values["close"]
+        if len(closes) < len(self._timeline):
+            closes = closes[(track.times.searchsorted(self._timeline, "right") - 1).clip(0)]
+        marks = self[symbol] = Marks(closes)
+        return marks
