@@ -132,7 +132,12 @@ def _worst_case_values(holdings: Holdings, order: Sequence[Intent]) -> dict[str,
         low[intent.symbol] += 0 if intent.resting and intent.quantity > 0 else intent.quantity
         high[intent.symbol] += 0 if intent.resting and intent.quantity < 0 else intent.quantity
     adding = [i for i in (*holdings.pending, *order) if not reduces_risk(i, holdings)]
-    prices = {intent.symbol: intent.price for intent in adding}
+    # A symbol that this order adds to is at the order's price. Any other is at the highest that
+    # it has, or an order far below the market would shrink the whole holding.
+    prices = {symbol: holdings.price(symbol) for symbol in holdings.positions}
+    for intent in adding:
+        prices[intent.symbol] = max(intent.price, prices.get(intent.symbol, ZERO))
+    prices |= {i.symbol: i.price for i in order if not reduces_risk(i, holdings)}
     values = {}
     for symbol in low:
         size = (
