@@ -495,3 +495,59 @@ def test_a_denial_rounds_its_amounts_away_from_the_limit(broker):
     broker.fields["prices"] = {"AAA": "100.000000000001"}
     with pytest.raises(RiskLimitError, match=r"come to 5,000\.01 in AAA, but at most 5,000 is"):
         broker.guard(max_position_weight=0.5).place(buy(50)(day(1)))
+
+
+@pytest.mark.parametrize(
+    ("held", "far_off"), [(60, buy(1, limit=1)), (-60, sell(1, stop=1))], ids=["long", "short"]
+)
+def test_a_far_off_order_does_not_hide_a_holding(broker, held, far_off):
+    broker.fields["positions"] = {"AAA": held}
+    guard = broker.guard({"shorting": Shorting(0, 2)}, max_gross_exposure=1)
+    # 61 AAA at 100 leave room for 39 BBB.
+    decisions = [decision(guard, order) for order in (far_off, buy(40, "BBB"), buy(39, "BBB"))]
+    assert decisions == ["sent", "max_gross_exposure", "sent"]
+
+
+@pytest.mark.parametrize(
+    ("terms", "second"),
+    [
+        ({"limit": 100}, "shorting"),
+        ({"stop": 100}, "shorting"),
+        ({"stop": 101, "limit": 99}, "shorting"),
+        ({"limit": 101}, "sent"),
+        ({"stop": 99}, "sent"),
+    ],
+    ids=str,
+)
+def test_shares_offered_at_a_price_that_fills_now_are_not_sold_again(broker, terms, second):
+    broker.fields["positions"] = {"AAA": 50}
+    guard = broker.guard()
+    assert [decision(guard, sell(50, **terms)), decision(guard, sell(50))] == ["sent", second]
+
+
+def test_a_second_cover_does_not_pass_the_kill_switch_as_an_exit(broker):
+    broker.fields["positions"] = {"AAA": -50}
+    guard = broker.guard({"shorting": Shorting(0, 2)}, kill_switch=True)
+    decisions = [decision(guard, order) for order in (buy(50, limit=101), buy(50))]
+    assert decisions == ["sent", "kill_switch"]
+
+
+@pytest.mark.parametrize("is_shown", [False, True])
+def test_a_cancelled_order_neither_covers_a_sale_nor_frees_room(broker, is_shown):
+    broker.fields["positions"] = {"AAA": 50}
+    guard = broker.guard(max_gross_exposure=0.6)
+    assert [decision(guard, order) for order in (buy(10, "BBB"), sell(50))] == ["sent"] * 2
+    if is_shown:
+        broker.fields["open_orders"] = [OpenOrder("BBB", "buy", 10), OpenOrder("AAA", "sell", 50)]
+    guard.place(CancelEvent(day(1)))
+    broker.fields["open_orders"] = []
+    assert decision(guard, sell(10, "BBB")) == "shorting"
+    assert decision(guard, buy(11, "BBB")) == "max_gross_exposure"
+    assert decision(guard, buy(10, "BBB")) == ("sent" if is_shown else "max_gross_exposure")
+
+
+def test_a_cancel_passes_when_nothing_can_be_read(broker):
+    decision(broker.guard(), buy(1))
+    assert decision(broker.guard({"account": lambda: 1 / 0}), CancelEvent) == "sent"
+    broker.path.unlink()
+    assert decision(broker.guard(), CancelEvent) == "sent"

@@ -15,7 +15,7 @@ from backtester.execution.orders import ShareOrder
 from backtester.money import EXACT, ZERO, Number, exact, not_negative, positive, to_number
 from backtester.risk.rules import Intent
 
-_UNDATED = pd.Timestamp(0)
+UNDATED = pd.Timestamp(0)  # no rule reads an order's time
 # A resting sale that was taken for a market order would free room that is not free.
 _SPELLINGS = {
     "quantity": ("qty",),
@@ -131,7 +131,7 @@ def intent_of(order: OrderEvent, market: Decimal) -> Intent:
 def undated_order(
     symbol: str, side: Side | str, quantity: Decimal, limit: Number | None, stop: Number | None
 ) -> OrderEvent:
-    return OrderEvent(_UNDATED, symbol, side, quantity, limit=limit, stop=stop)
+    return OrderEvent(UNDATED, symbol, side, quantity, limit=limit, stop=stop)
 
 
 def _field(source: object, name: str) -> Any:

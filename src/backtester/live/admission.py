@@ -33,7 +33,7 @@ def require_allowed(
 
 
 def _outcomes(memory: Memory, quotes: Quotes, only: str | None = None) -> Iterator[Holdings]:
-    """The account if every order in doubt reached the broker, and if any of them may not have."""
+    """The ways in which the account may stand. An order must pass in each."""
 
     def intents(orders: list[OrderEvent]) -> list[Intent]:
         return [intent_of(o, quotes(o.symbol)) for o in orders if only in (None, o.symbol)]
@@ -45,8 +45,12 @@ def _outcomes(memory: Memory, quotes: Quotes, only: str | None = None) -> Iterat
     filled = intents([sent.part(sent.filled) for sent in memory.sent if sent.filled])
     holdings = Holdings(reading.equity, reading.positions, quotes, pending + doubtful, filled)
     yield holdings
-    if doubtful:
+    if doubtful:  # they may not have reached the broker
         yield replace(holdings, pending=pending + [i._replace(resting=True) for i in doubtful])
+    # A limit or stop that the market has reached fills at once, and no check follows at the fill.
+    reached = [i._replace(resting=i.price != quotes(i.symbol)) for i in holdings.pending]
+    if reached != holdings.pending:
+        yield replace(holdings, pending=reached)
 
 
 @exact

@@ -3,7 +3,6 @@
 import contextlib
 import inspect
 import os
-import uuid
 from collections.abc import Callable, Iterator
 from dataclasses import replace
 from datetime import UTC, datetime, timedelta, tzinfo
@@ -19,14 +18,13 @@ from backtester.live.account import LiveAccount, Reading, Working
 from backtester.live.admission import require_allowed
 from backtester.live.memory import Memory
 from backtester.live.quotes import Quotes, denying, to_duration, to_moment
+from backtester.live.send import Send
 from backtester.live.store import Store
 from backtester.paths import to_path
 from backtester.risk import RiskLimitError, RiskLimits, Shorting
 from backtester.risk.rules import RiskState, loss_past_limit
 from backtester.times import in_zone
 
-# A send that has not ended may still be on its way, so it counts for this many settle times.
-UNANSWERED = 10
 _REFERENCES = {"max_daily_loss": "day_start_equity", "max_drawdown": "peak_equity"}
 
 
@@ -88,29 +86,27 @@ class LiveGuard:
     __call__ = place
 
     @contextlib.contextmanager
-    def sending(self, order: OrderEvent | CancelEvent) -> Iterator[str]:
+    def sending(self, order: OrderEvent | CancelEvent) -> Iterator[Any]:
         """Enter only if the order may go. It is on disk by then, and the body sends it."""
         if isinstance(order, CancelEvent):
-            yield ""
+            self._before_cancel(order.symbol)
+            yield None
             return
         if not isinstance(order, OrderEvent):
             raise UsageTypeError(
                 f"The guard takes an OrderEvent, not {order!r}. For a target, use next_orders."
             )
-        key, accepted = uuid.uuid4().hex, False
+        send = Send(self._memory, lambda: self._seconds(self._now()), self._settle)
         with self._memory() as memory:
             quotes = self._look()
             quotes(order.symbol)  # a stale account must not move the marks
             self._mark(memory, quotes)
             require_allowed(order, self._limits, self._shorting, memory, quotes)
             memory.risk = replace(memory.risk, orders_today=memory.risk.orders_today + 1)
-            until = self._seconds(quotes.now) + UNANSWERED * self._settle
-            memory.add(key, order, quotes.reading, until)
-        try:
-            yield key
-            accepted = True
-        finally:
-            self._answered(key, accepted)
+            until = send.unanswered_until(self._seconds(quotes.now))
+            memory.add(send.key, order, quotes.reading, until)
+        with send.underway():
+            yield send  # for GuardedTools, whose brokers say in a result how a send ended
 
     def observe(self) -> LiveAccount:
         """Check the loss limits without an order, and return the account for `next_orders`.
@@ -155,33 +151,14 @@ class LiveGuard:
                 memory.risk = replace(memory.risk, **rebased)
             memory.risk = replace(memory.risk, tripped=None)
 
-    # These four serve GuardedTools, whose brokers say in a result how a send ended. They take
-    # the key that `sending` gave, and are not public.
-
-    def still_covers(self, key: str) -> bool:
-        """The order still takes up its room, and the kill switch has not tripped since."""
-        with self._memory() as memory:
-            now = self._seconds(self._now())
-            return not memory.risk.tripped and any(
-                sent.key == key and now < sent.until for sent in memory.sent
-            )
-
-    def confirm(self, key: str) -> None:
-        """An order that was in doubt has reached the broker."""
-        self._answered(key, accepted=True)
-
-    def withdraw(self, key: str) -> None:
-        """The broker refused the order, so it takes no room and is none of the day's orders."""
+    def _before_cancel(self, symbol: str | None) -> None:
+        """An order that is cancelled before the account shows it would pass for pending."""
         with contextlib.suppress(RiskLimitError), self._memory() as memory:
-            others = [sent for sent in memory.sent if sent.key != key]
-            count = memory.risk.orders_today - (len(memory.sent) - len(others))
-            memory.sent, memory.risk = others, replace(memory.risk, orders_today=max(count, 0))
-
-    def catch_up(self) -> None:
-        """Before a cancel. An order that is cancelled unseen would go on counting as pending."""
-        with contextlib.suppress(RiskLimitError), self._memory() as memory:
-            if any(sent.unseen for sent in memory.sent):
-                memory.reconcile(self._look().reading, self._seconds(self._now()))
+            if unseen := [s for s in memory.sent if s.unseen and symbol in (None, s.symbol)]:
+                with contextlib.suppress(RiskLimitError):
+                    memory.reconcile(self._look().reading, self._seconds(self._now()))
+                for sent in unseen:
+                    sent.accepted = False
 
     @contextlib.contextmanager
     def _memory(self) -> Iterator[Memory]:
@@ -211,13 +188,6 @@ class LiveGuard:
         memory.risk = risk.marked(equity)
         if loss := loss_past_limit(self._limits, risk, equity):
             _trip(memory, loss[1])
-
-    def _answered(self, key: str, accepted: bool) -> None:
-        # Failing here would pass for a denial of an order that has gone. It stays in doubt.
-        with contextlib.suppress(RiskLimitError), self._memory() as memory:
-            for sent in memory.sent:
-                if sent.key == key:
-                    sent.until, sent.accepted = self._seconds(self._now()) + self._settle, accepted
 
     def _now(self) -> pd.Timestamp:
         with denying("clock"):

@@ -24,7 +24,7 @@ class Sent:
     unseen: Decimal
     filled: Decimal
     until: float  # seconds since 1970
-    accepted: bool = False  # the send returned
+    accepted: bool = False  # the send returned, and no cancel has followed
 
     def part(self, quantity: Decimal) -> OrderEvent:
         return undated_order(self.symbol, self.side, quantity, self.limit, self.stop)
@@ -57,6 +57,9 @@ class Memory:
         terms = order.symbol, order.side, order.limit, order.stop
         self.sent.append(Sent(key, *terms, order.quantity, order.quantity, ZERO, until))
         self.shown[order.symbol] = Shown.of(reading, order.symbol)
+
+    def find(self, key: str) -> Sent | None:
+        return next((sent for sent in self.sent if sent.key == key), None)
 
     @exact
     def reconcile(self, reading: Reading, now: float) -> None:

@@ -1,3 +1,4 @@
+import pandas as pd
 import pytest
 
 from backtester import Agent, RiskLimits, UsageError
@@ -80,6 +81,19 @@ def test_an_order_in_doubt_takes_room_and_can_be_retried(guarded, profile, arriv
     answers, _, fills = guarded(profile, {1: calls}, {"max_order_value": 1000}, relay=relay)
     assert answers[1] == ["timeout", "denied", AGAIN.get(profile) if arrived else None]
     assert fills == [("buy", 10, 101)]
+
+
+def test_a_resend_that_is_in_doubt_takes_room_from_then_on(guarded):
+    now = [pd.Timestamp("2024-01-01T00:00Z")]
+
+    def relay(send, count):
+        now[0] += pd.Timedelta(seconds=90 * (count == 2))  # longer than settle_time
+        raise TimeoutError
+
+    calls = [order("probation", key=key) for key in "aab"]
+    limits = {"max_order_value": 1000}
+    answers, _, _ = guarded("probation", {1: calls}, limits, relay=relay, clock=lambda: now[0])
+    assert answers[1] == ["timeout", "timeout", "denied"]
 
 
 @pytest.mark.parametrize(("status", "second"), [(403, None), (504, "denied")])

@@ -10,8 +10,6 @@ from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
-import pandas as pd
-
 from backtester.agents.broker import offered
 from backtester.agents.guarded.brokers import READERS
 from backtester.agents.guarded.reader import Call, shares_for
@@ -19,9 +17,11 @@ from backtester.agents.profiles.spelling import invalid, text
 from backtester.agents.tool import Json, ToolError
 from backtester.agents.tools import schemas
 from backtester.errors import UsageError, UsageTypeError
-from backtester.events import OrderEvent
+from backtester.events import CancelEvent, OrderEvent
 from backtester.live import LiveGuard
+from backtester.live.account import UNDATED
 from backtester.live.quotes import denying
+from backtester.live.send import Send
 from backtester.risk import RiskLimitError, RiskLimits
 
 _DEAD = "rejected", "denied", "failed", "voided"
@@ -33,7 +33,7 @@ class _Attempt:
     """An order that was sent with a client id. It has no reply while it is in doubt."""
 
     terms: Json
-    key: str
+    send: Send
     reply: Json | None = None
 
 
@@ -99,7 +99,8 @@ class GuardedTools:
         except ToolError as error:
             return self._reader.profile.error(str(name), error)
         if name in self._reader.cancelling:
-            self._guard.catch_up()
+            with self._guard.sending(CancelEvent(UNDATED)):
+                return self._call(name, given)
         return self._call(name, given)
 
     def permits(self, name: str) -> bool:
@@ -152,34 +153,36 @@ class GuardedTools:
                 if _essence(listed[0]) != _essence(terms):
                     raise _reused(client_id)
                 return self._reader.repeated(name, listed[1])
-            if attempt and self._guard.still_covers(attempt.key):
-                reply = self._call(name, arguments)
-                if self._is_accepted(reply):
-                    self._guard.confirm(attempt.key)
-                    self._note(terms, attempt.key, reply)
+            if attempt and attempt.send.renew():
+                # A refusal now says nothing of the first attempt, which stays in doubt.
+                with contextlib.suppress(_NotAccepted), attempt.send.underway():
+                    reply = self._call(name, arguments)
+                    if not self._is_accepted(reply):
+                        raise _NotAccepted
+                    self._note(terms, attempt.send, reply)
                 return reply
         return self._send(name, arguments, terms)
 
     def _send(self, name: str, arguments: Json, terms: Json) -> Json:
-        event, key = self._event(terms), None
+        event, send = self._event(terms), None
         reply: Json = {}
         self._ordered = [event.symbol]
         try:
-            with contextlib.suppress(_NotAccepted), self._guard.sending(event) as key:
+            with contextlib.suppress(_NotAccepted), self._guard.sending(event) as send:
                 reply = self._call(name, arguments)
                 if not self._is_accepted(reply):
                     raise _NotAccepted
         finally:
             self._ordered = []
-            if key and self._is_accepted(reply) is False:
-                self._guard.withdraw(key)
-            elif key:
-                self._note(terms, key, reply if self._is_accepted(reply) else None)
+            if send and self._is_accepted(reply) is False:
+                send.withdraw()
+            elif send:
+                self._note(terms, send, reply if self._is_accepted(reply) else None)
         return reply
 
-    def _note(self, terms: Json, key: str, reply: Json | None) -> None:
+    def _note(self, terms: Json, send: Send, reply: Json | None) -> None:
         if client_id := terms.get("client_order_id"):
-            self._attempts[client_id] = _Attempt(terms, key, copy.deepcopy(reply))
+            self._attempts[client_id] = _Attempt(terms, send, copy.deepcopy(reply))
 
     def _is_accepted(self, reply: Json) -> bool | None:
         """None if the reply leaves it in doubt."""
@@ -198,7 +201,7 @@ class GuardedTools:
         prices = {name: terms.get(f"{name}_price") for name in ("limit", "stop")}
         exits = {name: terms.get(name) for name in ("stop_loss", "take_profit")}
         try:
-            return OrderEvent(pd.Timestamp(0), symbol, terms["side"], quantity, **prices, **exits)  # type: ignore[arg-type]
+            return OrderEvent(UNDATED, symbol, terms["side"], quantity, **prices, **exits)  # type: ignore[arg-type]
         except UsageError as error:
             raise invalid(str(error)) from None
 
