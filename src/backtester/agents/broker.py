@@ -8,7 +8,8 @@ from backtester.agents import catalogue
 from backtester.agents.handlers.market import MarketHandlers
 from backtester.agents.handlers.research import ResearchHandlers
 from backtester.agents.handlers.trading import TradingHandlers
-from backtester.agents.handlers.view import UNKNOWN_SYMBOL, View
+from backtester.agents.handlers.view import View
+from backtester.agents.masks.authors import EngineText
 from backtester.agents.python_tool import PythonTool
 from backtester.agents.tool import Json, Profile, Tool, ToolError
 from backtester.errors import UsageError
@@ -36,6 +37,7 @@ def offered(profile: str, python: bool) -> dict[str, Tool]:
 class SimulatedBroker:
     def __init__(self, view: View, profile: str, python: PythonTool | None) -> None:
         self._boundary, self._python = view.boundary, python
+        self._is_listed = view.run.handle.count
         self.profile, self._offered = profile_named(profile), offered(profile, python is not None)
         self._research = ResearchHandlers(view)
         self._handlers = MarketHandlers(view), TradingHandlers(view), self._research
@@ -65,15 +67,11 @@ class SimulatedBroker:
             printed = self._python.run(arguments["code"], self._research.variables())
             return dict(self._boundary.scrub(printed))
         handler = next(getattr(group, name) for group in self._handlers if hasattr(group, name))
-        real = None
+        real = self._boundary.inward(arguments, self._is_listed)
         try:
-            real = self._boundary.inward(arguments)
             return dict(self._boundary.outward(handler(**real)))
-        except ToolError as error:
-            message = UNKNOWN_SYMBOL if error.code == "unknown_symbol" else str(error)
-            if real is not None:  # the handler's words are about real things
-                (message,) = self._boundary.outward({"message": message}).values()
-            raise ToolError(error.code, message) from None
+        except ToolError as error:  # the handler's words are about real things
+            raise ToolError(error.code, self._boundary.outward(EngineText(error))) from None
 
 
 def _without_nulls(arguments: Json, tool: Tool) -> Json:

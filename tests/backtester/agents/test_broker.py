@@ -312,3 +312,31 @@ def test_a_table_may_spell_a_symbol_otherwise_than_the_bars(symbol, same, other)
     plan, tables = {2: [("get_news", {"symbol": symbol})]}, {"news": Published(news, "at")}
     (answer,) = played(plan, market(**{symbol: [10, 10]}), tables=tables)[0][2]
     assert sorted(row["row"] for row in answer["news"]) == list(range(1, len(same) + 1))
+
+
+@pytest.mark.parametrize(
+    ("name", "arguments"),
+    [
+        ("get_bars", {"start": "soon"}),
+        ("get_news", {}),
+        ("get_fundamentals", {}),
+        ("place_order", {"side": "buy", "quantity": "ten"}),
+        ("place_order", {"side": "buy", "quantity": 1, "client_order_id": "used"}),
+    ],
+)
+def test_a_symbol_that_lists_later_looks_like_nonsense_whatever_else_is_wrong(name, arguments):
+    calls = [(name, {"symbol": symbol, **arguments}) for symbol in ("BBB", "ZZZ")]
+    _, later, never = played({1: [order(client_order_id="used"), *calls]})[0][1]
+    assert (later, code(later)) == (never, "unknown_symbol")
+
+
+def test_longer_bars_are_counted_from_midnight_so_their_edges_do_not_tell_the_date():
+    def edges(timeframe):
+        call = "get_bars", {"symbol": "AAA", "timeframe": timeframe, "count": 99}
+        (answer,) = played({14: [call]}, hours(3))[0][14]
+        return code(answer) or [bar["time"][11:16] for bar in answer["bars"]]
+
+    # 175 minutes go into 11:40 and 14:35, and 7 hours into 14:00.
+    assert edges("175m") == ["09:30", "11:40", "14:35"] * 3
+    assert edges("7h") == ["09:30", "14:00"] * 3
+    assert (edges("25h"), edges("997h")) == ("not_available", "not_available")

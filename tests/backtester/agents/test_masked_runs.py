@@ -12,7 +12,7 @@ from backtester import Agent, Engine, MarketData, Masks, Published
 from backtester.agents.audit import audit
 from backtester.agents.masks import Boundary
 from backtester.agents.tools import schemas
-from helpers import FREE
+from helpers import FREE, day, engine, market
 
 NAMES = {"AAPL": ["Apple"], "NOW": ["ServiceNow"], "600519.SH": ["茅台"], "LATE": ["Latecomer"]}
 DAYS = pd.bdate_range("2020-03-04", periods=7)  # the clocks change on the 8th
@@ -158,3 +158,53 @@ def test_no_tool_gives_a_real_name_date_or_future_value(
     shared = 4 + 4 * 5 if is_intraday else 5  # the first day has no pre-market turn
     parted = next(one["turn"] for one, other in zip(*cassettes, strict=False) if one != other)
     assert shared < parted <= shared + 1 + is_intraday
+
+
+def researched(tables, *calls, symbols=("AAPL",), **options):
+    """The results of these calls on the third day, 2024-01-03."""
+    answers = []
+
+    def decide(tools):
+        if tools.turn == 3:
+            answers.extend(tools.call(*call) for call in calls)
+
+    masks = Masks("a seed for whole masked runs", **options)
+    published = {name: Published(table, "at") for name, table in tables.items()}
+    bars = market(**{symbol: [10, 10, 10] for symbol in symbols})
+    engine(bars, Agent(decide, masks=masks), tables=published).run()
+    return answers
+
+
+@pytest.mark.parametrize("column", ["message", "reason", "ref_id", "client_order_id", "text"])
+@pytest.mark.parametrize("lead", ["", "\ue000"], ids=["plain", "an icon"])
+def test_a_cell_is_masked_alike_whatever_its_column_is_called(column, lead):
+    said = f"{lead}AAPL sold 40 plants for 2019, on 2024-01-01"
+    news = pd.DataFrame({"at": [day(0)], column: said, "title": said})
+    (answer,) = researched({"news": news}, ("get_news",), rescale=True)
+    (row,) = answer["news"]
+    assert row[column] == row["title"]
+    assert re.fullmatch(f"{lead}ASSET_[A-Z]+ sold 40 plants for Y-5, on D-2", row[column])
+
+
+def test_rows_of_one_moment_do_not_keep_the_alphabets_order():
+    symbols = ["AAPL", "CSCO", "INTC", "MSFT", "ORCL"]
+    news = pd.DataFrame({"at": ["2024-01-01"] * 5 + ["2024-01-02"] * 5, "symbol": symbols * 2})
+    listed, found = researched({"news": news}, ("get_symbols",), ("get_news",), symbols=symbols)
+    assert [(row["at"], row["symbol"]) for row in reversed(found["news"])] == [
+        (at, symbol) for at in ("D-2", "D-1") for symbol in listed["symbols"]
+    ]
+
+
+def test_a_screen_knows_a_column_by_its_masked_name_alone():
+    table = pd.DataFrame({"at": [day(0)], "symbol": "AAPL", "roe_2023": 7})
+    calls = [("screen", {"lookback": 1, "sort_by": f"roe_{y}"}) for y in ("Y-1", 2023, 1999)]
+    masked, real, other = researched({"valuation": table}, *calls)
+    assert [row["roe_Y-1"] for row in masked["results"]] == [7]
+    assert real == other
+
+
+def test_a_screen_does_not_rank_by_a_date():
+    table = pd.DataFrame({"at": day(0), "symbol": ["AAPL", "MSFT"], "year": [2023, 0]})
+    call = "screen", {"lookback": 1, "sort_by": "year"}
+    (answer,) = researched({"valuation": table}, call, symbols=table["symbol"])
+    assert answer["error"]["code"] == "invalid_arguments"

@@ -13,6 +13,7 @@ import pytest
 
 from backtester import MarketData, Masks, OrderState, UsageError
 from backtester.agents.masks import Boundary
+from backtester.agents.masks.authors import EngineText
 from backtester.agents.tool import ToolError
 
 SEED = "a seed for the tests of masks"
@@ -140,7 +141,7 @@ def test_tickers_that_are_words_are_masked_only_where_they_are_tickers(masked):
         "title": f"{now} wins",
         "rating": "A",
     }
-    assert masked.outward({"reason": "A is halted. A limit order for A"}) == {
+    assert masked.outward({"reason": EngineText("A is halted. A limit order for A")}) == {
         "reason": f"{a} is halted. A limit order for {a}"
     }
 
@@ -316,7 +317,7 @@ def test_rescaling_keeps_money_and_is_undone_exactly(whole):
 def test_rescaling_hides_the_engines_figures():
     masked = boundary(rescale=True)
     said = "Order 12: 1,200 AAPL @ 10.35 on 2020-03-13 09:30 breaks T+1."
-    assert masked.outward({"reason": said})["reason"] == (
+    assert masked.outward({"reason": EngineText(said)})["reason"] == (
         f"Order 12: [number] {masked.label('AAPL')} @ [number] on D-3 09:30 breaks T+1."
     )
 

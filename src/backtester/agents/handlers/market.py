@@ -12,7 +12,8 @@ from backtester.agents.turns import MINUTE
 from backtester.data.sheet import FIELDS, Floats, Positions
 from backtester.times import DAY, Nanos, in_zone, nanos_of, to_index, to_nanos
 
-UNITS = {"m": MINUTE, "h": 60 * MINUTE, "d": DAY, "w": 7 * DAY}
+WEEK = 7 * DAY
+UNITS = {"m": MINUTE, "h": 60 * MINUTE, "d": DAY, "w": WEEK}
 TO_MONDAY = 3 * DAY  # from the epoch, a Thursday
 
 
@@ -41,7 +42,6 @@ class MarketHandlers:
         end: pd.Timestamp | None = None,
         adjustment: str = "none",
     ) -> Json:
-        self._view.require_listed(symbol)
         length, seen = self._length(timeframe), self._handle.count(symbol)
         by_day = length >= DAY and not self._data.is_daily
         # Whether today's last bar has closed is not known until tomorrow.
@@ -86,7 +86,6 @@ class MarketHandlers:
 
     def _quote(self, symbol: str) -> Json:
         view = self._view
-        view.require_listed(symbol)
         track, latest = self._data.tracks[symbol], self._handle.count(symbol) - 1
         bar = {field: track.values[field].item(latest) for field in FIELDS}
         limits = view.run.tape.price_limits(symbol) if view.turn.can_trade else None
@@ -116,7 +115,8 @@ class MarketHandlers:
             raise ToolError("invalid_arguments", "timeframe is such as 5m, 1h, 1d or 1w.")
         length = int(match[1] or 1) * UNITS[match[2] or match[4]]
         own = self._data.sheet.bar_length or DAY
-        if length < min(own, 7 * DAY) or (length < DAY and length % own):
+        fits = length % own == 0 if length < DAY else length in (DAY, WEEK)
+        if length < min(own, WEEK) or not fits:
             raise ToolError("not_available", f"There are no {timeframe} bars. Omit timeframe.")
         return length
 
@@ -125,8 +125,9 @@ class MarketHandlers:
         begins = self._data.tracks[symbol].times + self._view.timetable.to_start
         if not length:
             return np.arange(len(begins)), begins
-        index = to_index(begins, self._data.zone)
-        groups = (to_nanos(index.tz_localize(None)) + TO_MONDAY) // length
+        wall = to_nanos(to_index(begins, self._data.zone).tz_localize(None))
+        # From midnight: counted from the epoch, the edges of 7m or 11m bars would tell the date.
+        groups = wall - wall % DAY % length if length < DAY else (wall + TO_MONDAY) // length
         firsts = np.flatnonzero(np.diff(groups, prepend=groups[0] - 1))
         if length < DAY:
             return firsts, begins[firsts]

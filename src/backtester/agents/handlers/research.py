@@ -13,6 +13,7 @@ import numpy as np
 import pandas as pd
 
 from backtester.agents.handlers.view import View
+from backtester.agents.masks.fields import TIMES, field_of
 from backtester.agents.masks.names import CODE, digits_of
 from backtester.agents.tool import Json, ToolError
 from backtester.execution.ashares import BOARDS, board_of
@@ -68,8 +69,6 @@ class ResearchHandlers:
         return {"symbols": self._view.in_order(self._watched)}
 
     def update_watchlist(self, add: Iterable[str] = (), remove: Iterable[str] = ()) -> Json:
-        for symbol in (*add, *remove):
-            self._view.require_listed(symbol)
         self._watched = self._watched.union(add).difference(remove)
         return self.get_watchlist()
 
@@ -104,12 +103,16 @@ class ResearchHandlers:
             "value_traded": (volumes * closes[1:]).mean().round(2),
         }
 
-    def _latest(self, column: str) -> dict[str, Json]:
+    def _latest(self, column: str) -> dict[str, dict[Any, Any]]:
+        """Each symbol's figure, in the column that the agent knows by this name."""
         for name in ("valuation", "fundamentals"):
             table = self._table(name) if name in self._view.run.tables else pd.DataFrame()
-            if {"symbol", column} <= set(table) and pd.api.types.is_numeric_dtype(table[column]):
-                pairs = table.dropna(subset=column)[["symbol", column]].to_numpy(object)
-                return {symbol: {column: value} for symbol, value in pairs}
+            headers = {self._view.boundary.header(header): header for header in table}
+            if "symbol" in table and (header := headers.get(column)) is not None:
+                is_time = field_of(header) in TIMES
+                if pd.api.types.is_numeric_dtype(table[header]) and not is_time:
+                    pairs = table.dropna(subset=[header])[["symbol", header]].to_numpy(object)
+                    return {symbol: {header: value} for symbol, value in pairs}
         raise ToolError("invalid_arguments", f"sort_by is a table's column or one of {FROM_BARS}.")
 
     def _table(self, name: str) -> pd.DataFrame:
@@ -125,12 +128,21 @@ class ResearchHandlers:
         symbols = written.map(known).astype(object)
         symbols = symbols.where(symbols.notna(), written.str.strip().str.upper().map(known))
         table = table.drop(columns=found).assign(symbol=symbols)
-        return table[symbols.notna() | cells.isna() | (cells == "")].reset_index(drop=True)
+        table = table[symbols.notna() | cells.isna() | (cells == "")]
+        return self._in_order(table, self._view.run.settings.tables[name].at).reset_index(drop=True)
+
+    def _in_order(self, table: pd.DataFrame, at: str) -> pd.DataFrame:
+        """Rows of one moment go by their masks, as a file's own order is often the alphabet's."""
+        if not self._view.boundary.hides_names:
+            return table
+        symbols = self._view.in_order(self._view.run.clock.seen)
+        ranks = {symbol: rank for rank, symbol in enumerate(symbols)}
+        by_mask = table["symbol"].map(ranks).to_numpy(float, na_value=-1)
+        return table.take(np.lexsort((by_mask, pd.factorize(table[at])[0])))
 
     def _rows(self, name: str, symbol: str | None, query: str | None, count: int) -> Json:
         table = self._table(name)
         if symbol is not None:
-            self._view.require_listed(symbol)
             if "symbol" in table:
                 table = table[table["symbol"] == symbol]
             elif len(self._view.run.clock.seen) > 1:

@@ -8,6 +8,7 @@ from typing import Any
 import pandas as pd
 
 from backtester.agents.handlers.view import View
+from backtester.agents.masks.authors import EngineText
 from backtester.agents.tool import Json, ToolError
 from backtester.errors import OrderError, UsageError
 from backtester.events import CancelEvent, FillEvent, OrderEvent
@@ -36,6 +37,7 @@ class TradingHandlers:
     def get_account(self) -> Json:
         portfolio, view = self._run.portfolio, self._view
         long, short = exposure(portfolio.held, self._run.tape.close)
+        tripped = self._run.guard.state.tripped
         yesterday = int(view.timetable.days.searchsorted(view.today)) - self._run.first - 1
         return {
             "cash": portfolio.cash,
@@ -44,7 +46,7 @@ class TradingHandlers:
             "previous_equity": portfolio.equity_curve[max(yesterday, 0)].equity,
             "long_value": long,
             "short_value": short,
-            "kill_switch": self._run.guard.state.tripped,
+            "kill_switch": tripped and EngineText(tripped),
         }
 
     def get_positions(self) -> Json:
@@ -61,8 +63,6 @@ class TradingHandlers:
         symbol: str | None = None,
         count: int = 50,
     ) -> Json:
-        if symbol is not None:
-            self._view.require_listed(symbol)
         if client_order_id is not None:
             known = self._by_client_id.get(client_order_id)
             if known is None or order_id not in (None, known):
@@ -137,7 +137,6 @@ class TradingHandlers:
         client_order_id: str | None = None,
         **terms: Any,
     ) -> OrderEvent:
-        self._view.require_listed(symbol)
         if notional is not None and quantity is None and limit_price is stop_price is None:
             shares = positive(notional, "notional") / self._run.tape.close(symbol)
             lot = self._run.tape.lot(symbol)
@@ -188,7 +187,7 @@ class TradingHandlers:
             "stop_price": order.stop,
             "time_in_force": order.event.time_in_force,
             "state": order.state,
-            "reason": order.reason,
+            "reason": order.reason and EngineText(order.reason),
             "placed": placed,
             "updated": max([placed, *times]),
             "parent": status.parent,

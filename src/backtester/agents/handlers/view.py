@@ -9,9 +9,6 @@ from backtester.agents.tool import ToolError
 from backtester.agents.turns import Timetable, Turn
 from backtester.simulation import Simulation
 
-# The same for nonsense, for a real name behind a mask, and for a symbol that lists later.
-UNKNOWN_SYMBOL = "There is no such symbol. See the quotes, the positions or a screen for some."
-
 
 class View:
     turn: Turn
@@ -31,10 +28,6 @@ class View:
 
     def in_order(self, symbols: Iterable[str]) -> list[str]:
         return sorted(symbols, key=self.boundary.label)
-
-    def require_listed(self, symbol: str) -> None:
-        if not self.run.handle.count(symbol):
-            raise ToolError("unknown_symbol", UNKNOWN_SYMBOL)
 
     def table(self, name: str) -> pd.DataFrame:
         if name not in self.run.tables:

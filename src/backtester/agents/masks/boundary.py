@@ -2,7 +2,7 @@
 
 import json
 import math
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from datetime import datetime
 from decimal import Decimal
 from functools import lru_cache
@@ -10,6 +10,7 @@ from typing import Any
 
 import pandas as pd
 
+from backtester.agents.masks.authors import OwnId
 from backtester.agents.masks.calendar import Calendar
 from backtester.agents.masks.dates import as_written
 from backtester.agents.masks.fields import Field, field_of
@@ -25,8 +26,11 @@ from backtester.errors import UsageError
 from backtester.money import to_number
 from backtester.times import to_timestamp
 
+_SYMBOL_ARGUMENTS = "symbol", "symbols", "add", "remove"
 _SCALED = (Field.PRICE, Field.QUANTITY, Field.VOLUME)
 _LARGEST_EXPONENT = 30
+# It quotes nothing, so a real name behind a mask, or one that lists later, is answered as nonsense.
+_UNKNOWN_SYMBOL = "There is no such symbol. See the quotes, the positions or a screen for some."
 
 
 class Boundary:
@@ -57,6 +61,10 @@ class Boundary:
         if self._calendar:
             self._calendar.at(now)
 
+    @property
+    def hides_names(self) -> bool:
+        return self._names is not None
+
     def label(self, symbol: str) -> str:
         return self._firms.label(self._firm(symbol))
 
@@ -74,11 +82,26 @@ class Boundary:
             frame, self._out, self._read_key, self._calendar, self._firms.is_rescaled
         )
 
-    def inward(self, arguments: Mapping[str, Any]) -> Json:
-        """The arguments of one of our own tools, as real values."""
-        label = arguments.get("symbol")
-        symbol = None if label is None else self._symbol(label)
-        return {key: self._in(key, value, symbol) for key, value in arguments.items()}
+    def inward(
+        self, arguments: Mapping[str, Any], is_listed: Callable[[str], object] = lambda _: True
+    ) -> Json:
+        """The arguments of one of our own tools, as real values.
+
+        Symbols are read first, or another fault would tell one that lists later from nonsense.
+        """
+        real = {
+            key: self._symbols(value, is_listed)
+            for key, value in arguments.items()
+            if key in _SYMBOL_ARGUMENTS and value is not None
+        }
+        return {
+            key: real[key] if key in real else self._in(key, value, real.get("symbol"))
+            for key, value in arguments.items()
+        }
+
+    def header(self, key: object) -> str:
+        """How a key or a column's name is shown."""
+        return self._read_key(key)[0]
 
     def scrub(self, value: object) -> Any:
         """Whatever the agent or its model wrote, with real names and dates redacted."""
@@ -101,7 +124,7 @@ class Boundary:
         if isinstance(value, datetime):
             return self._calendar.spell(value) if self._calendar else iso(value)
         if isinstance(value, str):
-            return self._out_text(value, field, symbol) if self._masks else value
+            return self._out_text(value, field, symbol) if self._masks else str(value)
         if isinstance(value, Mapping):
             return self._out_mapping(value, symbol)
         items = [self._out(item, field, symbol) for item in value]
@@ -148,26 +171,23 @@ class Boundary:
         return number
 
     def _out_text(self, text: str, field: Field, symbol: str | None) -> Any:
-        if field is Field.OWN_ID:
-            return text
-        if field is Field.SYMBOL and self._names and text and not _is_error_code(text, self._names):
+        if isinstance(text, OwnId):
+            return str(text)
+        if field is Field.SYMBOL and self._names and text:
             return self.label(text)
         if field in _SCALED and self._firms.is_rescaled and NUMERAL.fullmatch(text):
             return self._out(float(text), field, symbol)
-        return self._prose.world(text, field, symbol)
+        return str(self._prose.world(text, field, symbol))
 
     def _in(self, key: str, value: Any, symbol: str | None) -> Any:
         if value is None:
             return None
-        if key == "symbol":
-            return symbol
-        if key in ("symbols", "add", "remove"):
-            return [self._symbol(label) for label in value]
         if key in ("start", "end"):
             return self._time(key, value)
         if key == "text" and self._masks:
             return self._prose.memo(value)
-        field = field_of(key)
+        if (field := field_of(key)) is Field.OWN_ID:
+            return OwnId(value)
         if key.startswith(("min_", "max_")) or (field not in _SCALED and key != "notional"):
             return value
         try:
@@ -178,10 +198,13 @@ class Boundary:
             raise ToolError("invalid_arguments", f"{key} is out of range.")
         return self._firms.real(number, field, symbol) if symbol and field in _SCALED else number
 
-    def _symbol(self, label: object) -> str:
-        symbol = self._firms.symbol(label) if isinstance(label, str) else None
-        if symbol is None or symbol not in self._universe:
-            raise unknown_symbol()
+    def _symbols(self, labels: object, is_listed: Callable[[str], object]) -> Any:
+        """One, or a list."""
+        if isinstance(labels, list):
+            return [self._symbols(label, is_listed) for label in labels]
+        symbol = self._firms.symbol(labels) if isinstance(labels, str) else None
+        if symbol is None or symbol not in self._universe or not is_listed(symbol):
+            raise ToolError("unknown_symbol", _UNKNOWN_SYMBOL)
         return symbol
 
     def _time(self, key: str, value: object) -> pd.Timestamp:
@@ -219,13 +242,3 @@ class Boundary:
         if field is Field.OWN_ID and self._masks and clean != text:
             return f"id{draw(self._masks, 'order', text) % 16**24:024x}"
         return clean
-
-
-def unknown_symbol() -> ToolError:
-    """It quotes nothing, so a real ticker, or one that lists later, is answered like nonsense."""
-    return ToolError("unknown_symbol", "There is no such symbol.")
-
-
-def _is_error_code(text: str, names: Names) -> bool:
-    """`code` is the key of an error's kind as well as of a stock's."""
-    return text.islower() and text.replace("_", "").isalpha() and not names.symbol_of(text)

@@ -5,7 +5,7 @@ import re
 from dataclasses import dataclass
 from functools import cache, lru_cache
 
-from backtester.agents.masks.fields import Field
+from backtester.agents.masks.fields import TIMES, Field
 
 FIRST_INVENTED_YEAR = 2100
 
@@ -163,7 +163,7 @@ def find_dates(text: str, field: Field = Field.OTHER) -> tuple[Spelt, ...]:
     """The real dates in `text`, in order. Invented ones are left out."""
     text = text.translate(PLAIN)
     families = [(patterns, unsure) for test, patterns, unsure in _families() if test.search(text)]
-    if field in (Field.DATE, Field.YEAR, Field.SEASON):
+    if field in TIMES:
         families.insert(0, (_compiled(*_IN_DATE_FIELDS), False))
     if not families:
         return ()

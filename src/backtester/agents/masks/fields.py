@@ -15,7 +15,6 @@ class Field(IntEnum):
     YEAR = auto()
     SEASON = auto()  # the number of a quarter, month, week or day
     DATE = auto()
-    ENGINE_PROSE = auto()
     OWN_ID = auto()  # chosen by the agent
     OPAQUE = auto()  # chosen by the model's provider
     OTHER = auto()
@@ -24,7 +23,6 @@ class Field(IntEnum):
 _NAMES = {
     Field.OWN_ID: r"client_order_id|ref_id",
     Field.OPAQUE: r"model|model_id|system_fingerprint|signature",
-    Field.ENGINE_PROSE: r"reason|message|kill_switch",
     Field.SYMBOL: r"(.*_)?(symbol|ticker|peer)s?|symbol_or_asset_id|add|remove|watchlist"
     r"|((ts|stock|sec|security|wind)_?)?codes?|.*代码",
     Field.FIRM: r"isin|cusip|sedol|figi|cik|lei|permno|permco|gvkey|conm|name|company|issuer"
@@ -49,6 +47,7 @@ _AMOUNTS = re.compile(
     r"(.*_)?(qty|quantity|notional|amount|cash|equity|value|power|fees?|profit|pl|basis|cost|count"
     r"|limit|size|tokens|revenue|income|cap|volume|balance)(_.*)?|[ohlcvn]|vw|[ab][ps]"
 )
+TIMES = frozenset({Field.DATE, Field.YEAR, Field.SEASON})
 NUMERIC = frozenset({Field.PRICE, Field.QUANTITY, Field.VOLUME, Field.AMOUNT})
 
 

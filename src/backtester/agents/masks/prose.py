@@ -11,6 +11,7 @@ from datetime import date, datetime, time
 from functools import lru_cache
 from typing import TypeVar
 
+from backtester.agents.masks.authors import EngineText, Memo
 from backtester.agents.masks.calendar import Calendar
 from backtester.agents.masks.dates import Spelt, find_dates
 from backtester.agents.masks.fields import NUMERIC, Field
@@ -22,8 +23,7 @@ Span = TypeVar("Span", Named, Spelt)
 NAME, DATE = "[name]", "[date]"
 NUMERAL = re.compile(r"[-+]?\d+(?:\.\d+)?(?:[eE][-+]?\d+)?")
 
-# Private-use characters: the first starts a stored memo, the second follows a pinned offset.
-_MEMO, _PIN = "\ue000", "\ue001"
+_PIN = "\ue001"  # a private-use character, which follows a pinned offset
 _OFFSET = re.compile(r"(?<![A-Za-z\d])([DMQY])([-+]\d{1,6})(?!\d)")
 _PINNED = re.compile(rf"([DMQY])([-+]\d+){_PIN}")
 _LINK = re.compile(r"(?:https?://|www\.)[!#-&(-;=?-~]*[A-Za-z\d/]")
@@ -44,16 +44,16 @@ class Prose:
 
     def world(self, text: str, field: Field, about: str | None = None) -> str:
         """News, cells and errors. `about` is the symbol of the row that the text is in."""
-        if text.startswith(_MEMO):
-            return _PINNED.sub(lambda pin: self._moved(pin, -1), text[1:])
+        if isinstance(text, Memo):
+            return _PINNED.sub(lambda pin: self._moved(pin, -1), str(text))
         if field in NUMERIC and NUMERAL.fullmatch(text):
             return text
-        is_engines = field is Field.ENGINE_PROSE
+        is_engines = isinstance(text, EngineText)
         if self._names or self._calendar:
             text = _LINK.sub("[link]", text)
 
         def is_name(name: Named) -> bool:
-            if is_engines:  # it writes no word in capitals
+            if is_engines:
                 return not _ARTICLE.match(text, name.start)
             return not name.is_ambiguous or (name.symbol == about and name.end - name.start > 1)
 
@@ -87,12 +87,12 @@ class Prose:
             if text == before:
                 return text
 
-    def memo(self, text: str) -> str:
-        """Redacted, marked as the agent's own, and with its offsets tied to the days they mean."""
-        text = self.redacted(text.replace(_MEMO, "").replace(_PIN, ""))
+    def memo(self, text: str) -> Memo:
+        """Redacted, and with its offsets tied to the days they mean."""
+        text = self.redacted(text.replace(_PIN, ""))
         if self._calendar:
             text = _OFFSET.sub(lambda offset: self._moved(offset, 1) + _PIN, text)
-        return _MEMO + text
+        return Memo(text)
 
     def _moved(self, offset: re.Match[str], sign: int) -> str:
         elapsed = self._calendar.elapsed(offset[1]) if self._calendar else 0
