@@ -31,6 +31,8 @@ class Outside:
     """The base of a callable that hands each turn to another process, which nothing can watch."""
 
     name: str = "an outside agent"
+    # Whether it may come back to a turn that was cut off, rather than take it from the start.
+    resumes_mid_turn: bool = False
 
 
 @dataclass(frozen=True, eq=False)

@@ -38,6 +38,7 @@ class Session:
         python = PythonTool() if agent.python else None
         self.broker = SimulatedBroker(self._view, agent.profile, python)
         self.order_ids, self.thread = OrderIds(), AgentThread()
+        self._resumes_mid_turn = getattr(agent.decide, "resumes_mid_turn", False)
         if not agent.is_outside:
             playback.fence.keep(self.thread)  # with whatever it starts, which may outlive a turn
         run.at_end.callback(self._close, python)
@@ -55,10 +56,10 @@ class Session:
         self.boundary.at(turn.now)
         line = RecordedLine(self)
         try:
-            # An outside agent may remember the orders of a turn that was cut off. Ours starts anew.
-            if playback.by_calls and (line.is_replay or self.agent.is_outside):
+            without_agent = playback.by_calls and line.is_replay
+            if without_agent or self._resumes_mid_turn:
                 line.repeat_tool_calls()
-            if not (playback.by_calls and line.is_replay):
+            if not without_agent:
                 self._hand_over(line)
         finally:
             line.hang_up()

@@ -116,6 +116,20 @@ def test_a_failing_command_stops_the_run_which_resumes_at_that_turn(folder):
     assert (folder / "turns").read_text() == "1223"
 
 
+def test_a_command_that_fails_after_its_order_does_not_trade_twice_when_it_resumes(folder):
+    code = (
+        'if not call("get_positions")["positions"]:\n'
+        '    call("place_order", symbol="ACME", side="buy", quantity=10)\n'
+        'sys.exit(0 if os.path.exists("mended") else 7)'
+    )
+    with pytest.raises(CommandError):
+        run(code, cassette="run.jsonl")
+    (folder / "mended").touch()
+    assert run(code, cassette="run.jsonl").portfolio.positions == {"ACME": 10}
+    run(code, cassette="whole.jsonl")
+    assert (folder / "run.jsonl").read_bytes() == (folder / "whole.jsonl").read_bytes()
+
+
 @pytest.mark.parametrize(("code", "status"), [(7, 7), (1, 2)])
 def test_its_exit_code_is_passed_on_but_never_as_a_finding(code, status):
     outcome = probation("--", *python(f"raise SystemExit({code})"))

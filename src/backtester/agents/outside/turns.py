@@ -41,6 +41,7 @@ class Turns(Outside):
     """The run is in a thread of its own. Each of its turns lasts until the client ends it."""
 
     name = "an MCP client"
+    resumes_mid_turn = True
 
     def __init__(self) -> None:
         self._changed = threading.Condition()  # guards all below; a call holds it throughout
