@@ -18,7 +18,7 @@ from backtester import (
     RiskLimits,
     UsageError,
 )
-from backtester.agents.agent import Outside
+from backtester.agents.session import Outside
 from backtester.data.synthetic import planted_trend, random_walk
 from helpers import COSTS, FIXTURES, engine
 from verify import (

@@ -1,19 +1,18 @@
 """An agent, with the terms on which it is run."""
 
-import hashlib
 import json
 from collections.abc import Callable, Sequence
 from dataclasses import KW_ONLY, asdict, dataclass, replace
 from typing import Any, get_args
 
 from backtester.agents.broker import profile_named
-from backtester.agents.cassette import Cassette
+from backtester.agents.cassette import Cassette, Recorder, json_sha256, mismatch
 from backtester.agents.fence import Fence
 from backtester.agents.line import Playback
 from backtester.agents.live_tools import require_simulated
 from backtester.agents.masks import Masks
 from backtester.agents.model import Model, ModelError
-from backtester.agents.session import Session
+from backtester.agents.session import Outside, Session
 from backtester.agents.tool import Json
 from backtester.agents.tools import Tools, schemas
 from backtester.agents.turns import DayPhases, Every
@@ -25,14 +24,6 @@ from backtester.money import positive, to_count, to_number
 from backtester.paths import to_path
 from backtester.settings import Settings
 from backtester.simulation import Operator, Simulation
-
-
-class Outside:
-    """The base of a callable that hands each turn to another process, which nothing can watch."""
-
-    name: str = "an outside agent"
-    # Whether it may come back to a turn that was cut off, rather than take it from the start.
-    resumes_mid_turn: bool = False
 
 
 @dataclass(frozen=True, eq=False)
@@ -82,48 +73,28 @@ class Agent(Operator):
     def on_market_event(self, event: MarketEvent, data: DataHandle) -> None:
         raise UsageError("Pass an Agent to the Engine or to verify_agent itself, not wrapped.")
 
-    # The rest serves the engine and the verifier, and is not public.
-
-    @property
-    def is_outside(self) -> bool:
-        return isinstance(self.decide, Outside)
-
     @property
     def terms(self) -> Json:
         """What makes it this agent, besides its code."""
         terms = {
             "model": self.model and self.model.id,
             "sampling": dict(self.model.sampling) if self.model else {},
-            "prompt_sha256": self.prompt and _sha256(self.prompt),
+            "prompt_sha256": self.prompt and json_sha256(self.prompt),
             "profile": self.profile,
-            "tools_sha256": _sha256(schemas(self.profile, "mcp", self.python)),
+            "tools_sha256": json_sha256(schemas(self.profile, "mcp", self.python)),
             "every": self.every,
             "phases": self.phases and asdict(self.phases),
         }
         return dict(json.loads(json.dumps(terms)))
+
+    # These two are what the engine asks of an Operator, and are not public.
 
     def adapted(self, settings: Settings) -> Settings:
         fractional = settings.fractional is not False and settings.rules is None
         return replace(settings, on_reject="record", fractional=fractional)
 
     def start(self, run: Simulation) -> Session:
-        return Session(*self.loaded(), run)
-
-    def loaded(self) -> tuple["Agent", Playback]:
-        """With its cassette. A replay needs no model, so the cassette's stands in for none."""
-        path = None if self.cassette is None else to_path(self.cassette).resolve()
-        old = Cassette.load(path) if path and path.exists() and path.stat().st_size else None
-        agent = self
-        if old and self.model is None and isinstance(name := old.terms.get("model"), str):
-            agent = replace(self, model=Model(_absent, name, old.terms.get("sampling", {})))
-        terms = {**agent.terms, "masks": self.masks and self.masks.disclosure()}
-        cassette = replace(old or Cassette(terms), path=path)
-        cassette.require_terms(json.loads(json.dumps(terms)))
-        endpoints = [*self.endpoints, *(self.model.endpoints if self.model else ())]
-        if not self.is_outside:
-            require_simulated(self, endpoints)
-        by_calls = self.is_outside or bool(self.endpoints)
-        return agent, Playback(cassette, Fence(endpoints), by_calls=by_calls)
+        return Session(*with_playback(self), run)
 
 
 @dataclass(frozen=True, eq=False)
@@ -143,9 +114,23 @@ class PlayedAgent(Operator):
         self.agent.on_market_event(event, data)
 
 
+def with_playback(agent: Agent) -> tuple[Agent, Playback]:
+    """Open its cassette. A replay needs no model, so the cassette's stands in for none."""
+    path = None if agent.cassette is None else to_path(agent.cassette).resolve()
+    old = Cassette.load(path) if path and path.exists() and path.stat().st_size else None
+    if old and agent.model is None and isinstance(name := old.terms.get("model"), str):
+        agent = replace(agent, model=Model(_absent, name, old.terms.get("sampling", {})))
+    terms = {**agent.terms, "masks": agent.masks and agent.masks.disclosure()}
+    if old and old.terms != terms:
+        raise mismatch("The cassette was recorded on other terms", old.terms, terms)
+    endpoints = [*agent.endpoints, *(agent.model.endpoints if agent.model else ())]
+    is_outside = isinstance(agent.decide, Outside)
+    if not is_outside:
+        require_simulated(agent, endpoints)
+    by_calls = is_outside or bool(agent.endpoints)
+    recorder = Recorder(old or Cassette(terms), path)
+    return agent, Playback(recorder, Fence(endpoints), by_calls=by_calls)
+
+
 def _absent(request: Json) -> Json:
     raise ModelError("The cassette ends here, and there is no model to go on with. Pass model=.")
-
-
-def _sha256(value: object) -> str:
-    return hashlib.sha256(json.dumps(value, sort_keys=True).encode()).hexdigest()

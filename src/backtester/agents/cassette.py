@@ -33,8 +33,6 @@ class Cassette:
     terms: Json
     turns: list[list[Json]] = field(default_factory=list)
     unfinished: list[Json] = field(default_factory=list)
-    path: Path | None = None  # where calls are added as they are made
-    _is_tidy: bool = field(default=False, init=False)  # that file holds just this, in UTF-8
 
     @classmethod
     def load(cls, path: FilePath) -> Self:
@@ -57,7 +55,7 @@ class Cassette:
         for number, call in records:
             if not _is_call(call, len(cassette.turns) + 1):
                 raise CassetteError(f"{file} is damaged at line {number}. Delete from there on.")
-            cassette._keep(call)
+            _keep(cassette, call)
         return cassette
 
     def save(self, path: FilePath) -> None:
@@ -77,48 +75,48 @@ class Cassette:
     def __repr__(self) -> str:
         return f"<Cassette of {len(self.turns):,} turns>"
 
-    # The rest serves a run, and is not public.
+    def _calls(self) -> Iterator[Json]:
+        return (call for calls in (*self.turns, self.unfinished) for call in calls)
 
-    def require_terms(self, terms: Json) -> None:
-        if self.terms != terms:
-            raise mismatch("The cassette was recorded on other terms", self.terms, terms)
+
+class Recorder:
+    """Adds a run's calls to a cassette as they are made, and to its file if it has one."""
+
+    def __init__(self, cassette: Cassette, path: Path | None = None) -> None:
+        self.cassette, self._path = cassette, path
+        self._is_tidy = False  # the file holds just the cassette, in UTF-8
 
     def reopen(self) -> list[Json]:
         """Start a new turn at the end. Gives the calls of the attempt that did not finish."""
-        spare, self.unfinished = self.unfinished, []
-        if self.path and (spare or not self._is_tidy):
-            self.save(self.path)
+        spare, self.cassette.unfinished = self.cassette.unfinished, []
+        if self._path and (spare or not self._is_tidy):
+            self.cassette.save(self._path)
         self._is_tidy = True
         return spare
 
     def add(self, kind: str, request: Json, reply: Json) -> None:
-        call = {"turn": len(self.turns) + 1, "kind": kind, "request": request, "reply": reply}
-        line = _line(call)
-        if self.path:
+        turn = len(self.cassette.turns) + 1
+        line = _line({"turn": turn, "kind": kind, "request": request, "reply": reply})
+        if self._path:
             try:
                 # Only a model's calls cost money to make again.
-                append(self.path, line.encode(), durably=kind == "model")
+                append(self._path, line.encode(), durably=kind == "model")
             except OSError as error:
-                raise CassetteError(f"Cannot write {self.path}: {error.strerror}.") from None
-        self._keep(json.loads(line))  # a copy, which the agent cannot edit afterwards
+                raise CassetteError(f"Cannot write {self._path}: {error.strerror}.") from None
+        _keep(self.cassette, json.loads(line))  # a copy, which the agent cannot edit afterwards
 
     def digest(self, turns: int) -> str:
         """Of all that the agent and its model said in the first `turns`."""
         said = [
             [call["request"], call["reply"] if call["kind"] == "model" else None]
-            for calls in self.turns[:turns]
+            for calls in self.cassette.turns[:turns]
             for call in calls
         ]
-        return hashlib.sha256(json.dumps(said, sort_keys=True).encode()).hexdigest()
+        return json_sha256(said)
 
-    def _keep(self, call: Json) -> None:
-        self.unfinished.append(call)
-        if call["kind"] == "end":
-            self.turns.append(self.unfinished)
-            self.unfinished = []
 
-    def _calls(self) -> Iterator[Json]:
-        return (call for calls in (*self.turns, self.unfinished) for call in calls)
+def json_sha256(value: object) -> str:
+    return hashlib.sha256(json.dumps(value, sort_keys=True).encode()).hexdigest()
 
 
 def mismatch(what: str, recorded: object, now: object) -> CassetteError:
@@ -126,6 +124,13 @@ def mismatch(what: str, recorded: object, now: object) -> CassetteError:
     shown = [line[:200] for line in lines][:SHOWN_LINES]
     advice = "Undo that change, or record afresh in another file."
     return CassetteError("\n".join([f"{what}. {advice}", *shown]))
+
+
+def _keep(cassette: Cassette, call: Json) -> None:
+    cassette.unfinished.append(call)
+    if call["kind"] == "end":
+        cassette.turns.append(cassette.unfinished)
+        cassette.unfinished = []
 
 
 def _lines(value: object) -> Sequence[str]:

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import pandas as pd
 
-from backtester.agents.cassette import Cassette, CassetteError, mismatch
+from backtester.agents.cassette import CassetteError, Recorder, mismatch
 from backtester.agents.catalogue import PYTHON
 from backtester.agents.fence import Fence
 from backtester.agents.model import ModelError
@@ -31,7 +31,7 @@ class AgentError(ProbationError):
 class Playback:
     """A pass over a cassette, which may span more than one run."""
 
-    cassette: Cassette
+    recorder: Recorder
     fence: Fence
     turns: int = 0  # taken so far
     by_calls: bool = False  # recorded turns are replayed without the agent
@@ -45,13 +45,14 @@ class RecordedLine:
 
     def __init__(self, session: "Session") -> None:
         self._session, self._playback, self._agent = session, session.playback, session.agent
-        self._number, cassette = session.playback.turns, session.playback.cassette
-        self.is_replay = self._number <= len(cassette.turns)
+        self._number, self._recorder = session.playback.turns, session.playback.recorder
+        finished = self._recorder.cassette.turns
+        self.is_replay = self._number <= len(finished)
         if self._playback.replay_until is not None and not self.is_replay:
             raise CassetteError(f"The cassette ends before turn {self._number}.")
         # Of a finished turn, which must recur; or of an attempt at this one, which may.
         self._recorded = (
-            list(cassette.turns[self._number - 1]) if self.is_replay else cassette.reopen()
+            list(finished[self._number - 1]) if self.is_replay else self._recorder.reopen()
         )
         self._lock, self._tool_calls = threading.RLock(), 0
         self._redone: set[int] = set()  # the recorded calls, by identity
@@ -128,7 +129,7 @@ class RecordedLine:
             self._redo(request)
             return self._exchange("tool", request, dict)
         result = broker.call(**request)
-        self._playback.cassette.add("tool", request, result)
+        self._recorder.add("tool", request, result)
         return result
 
     def _redo(self, request: Json) -> None:
@@ -190,7 +191,7 @@ class RecordedLine:
         reply: Json = json.loads(json.dumps(match["reply"])) if match else live()
         with self._lock:
             if not self.is_replay and (self._is_open or kind == "end"):
-                self._playback.cassette.add(kind, request, reply)
+                self._recorder.add(kind, request, reply)
         return reply
 
 

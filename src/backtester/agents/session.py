@@ -20,6 +20,14 @@ if TYPE_CHECKING:
     from backtester.agents.agent import Agent
 
 
+class Outside:
+    """The base of a callable that hands each turn to another process, which nothing can watch."""
+
+    name: str = "an outside agent"
+    # Whether it may come back to a turn that was cut off, rather than take it from the start.
+    resumes_mid_turn: bool = False
+
+
 class Session:
     """The Strategy that an Agent becomes."""
 
@@ -38,8 +46,8 @@ class Session:
         python = PythonTool() if agent.python else None
         self.broker = SimulatedBroker(self._view, agent.profile, python)
         self.order_ids, self.thread = OrderIds(), AgentThread()
-        self._resumes_mid_turn = getattr(agent.decide, "resumes_mid_turn", False)
-        if not agent.is_outside:
+        self._outside = agent.decide if isinstance(agent.decide, Outside) else None
+        if self._outside is None:
             playback.fence.keep(self.thread)  # with whatever it starts, which may outlive a turn
         run.at_end.callback(self._close, python)
 
@@ -57,7 +65,7 @@ class Session:
         line = RecordedLine(self)
         try:
             without_agent = playback.by_calls and line.is_replay
-            if without_agent or self._resumes_mid_turn:
+            if without_agent or (self._outside and self._outside.resumes_mid_turn):
                 line.repeat_tool_calls()
             if not without_agent:
                 self._hand_over(line)
@@ -69,7 +77,7 @@ class Session:
         agent, is_error = self.agent, self.broker.profile.is_error
         prompt = agent.prompt and self.boundary.scrub(agent.prompt)
         tools = Tools(line, agent.profile, agent.python, self.playback.turns, prompt, is_error)
-        with nullcontext() if agent.is_outside else self.playback.fence:
+        with nullcontext() if self._outside else self.playback.fence:
             if not self.thread.play(lambda: agent.decide(tools), agent.max_turn_seconds):
                 raise AgentError(
                     f"Turn {tools.turn} took over {agent.max_turn_seconds:g} seconds. Raise "

@@ -8,10 +8,11 @@ from typing import Any, Unpack
 import pandas as pd
 
 from backtester import Agent, FeeModel, MarketData, Result, SlippageModel, UsageError
-from backtester.agents.agent import Outside, PlayedAgent
+from backtester.agents.agent import PlayedAgent, with_playback
 from backtester.agents.cassette import CassetteError
 from backtester.agents.line import AgentError, Playback
 from backtester.agents.model import ModelError
+from backtester.agents.session import Outside
 from backtester.data.market import DataLike
 from backtester.engine import muted
 from backtester.isolation.snapshot import Snapshot
@@ -74,16 +75,16 @@ def judge_agent(
     agent: Agent, case: Case, cutoff: pd.Timestamp | None, replay: bool = False
 ) -> Report:
     """With `replay`, the cassette must hold the whole run."""
-    agent, playback = agent.loaded()
+    agent, playback = with_playback(agent)
     playback.replay_until = END_OF_TIME if replay else None
     whole = replace(case, settings=agent.adapted(case.settings))
     later, split = _split(whole, cutoff)
     source = _source(agent)
     by_calls = playback.by_calls or bool(source.stale)
-    live = _Live(agent, playback, source, case)
-    earlier = live.run(whole.data.until(split), whole.settings) if split else None
+    runs = _Runs(agent, playback, source, case)
+    earlier = runs.run(whole.data.until(split), whole.settings) if split else None
     turns_before = playback.turns
-    result = None if live.crash else live.run(later.data, later.settings)
+    result = None if runs.crash else runs.run(later.data, later.settings)
 
     subject = AgentSubject(
         MemorySource(NO_CODE, source.name, None, {}) if by_calls else source,
@@ -91,24 +92,24 @@ def judge_agent(
         later.settings,
         Headers.of(later.data),
         agent=agent,
-        description=live.description or Description(live.identity),
-        cassette=playback.cassette,
+        description=runs.description or Description(runs.identity),
+        cassette=playback.recorder.cassette,
         turns_before=turns_before,
         by_calls=by_calls,
     )
-    evidence = _replayed(subject, later, result, live)
-    calls = playback.cassette.digest(playback.turns)
+    evidence = _replayed(subject, later, result, runs)
+    calls = playback.recorder.digest(playback.turns)
     recording = Recording(
-        live.identity,
+        runs.identity,
         {
             "masks": agent.masks and agent.masks.disclosure(),
             "model_cutoff": plain(cutoff),
             "start": plain(case.settings.start),
             "calls": calls,
-            "outside": agent.is_outside,
+            "outside": runs.is_outside,
         },
-        playback.cassette,
-        agent.is_outside,
+        playback.recorder.cassette,
+        runs.is_outside,
         by_calls,
         has_model=bool(agent.model or agent.endpoints),
         has_unseen=later.probing.trained_until is not None,
@@ -117,7 +118,7 @@ def judge_agent(
         earlier=(Curve.of(earlier), Curve.of(earlier.baseline)) if earlier else None,
     )
     # A model may answer otherwise the next time, so each recording is a trial of its own.
-    made = [later.trial(sha256_of([live.identity, calls]), source.name, agent.terms, whole.scored)]
+    made = [later.trial(sha256_of([runs.identity, calls]), source.name, agent.terms, whole.scored)]
     trials = case.tally.settle(case.data, made, 1, case.holdout)
     return conclude(source, {}, replace(evidence, trials=trials, agent=recording), later)
 
@@ -138,18 +139,19 @@ def _source(agent: Agent) -> MemorySource:
     return MemorySource(Snapshot.take((decide, {})), name_of(decide), decide, {})
 
 
-class _Live:
+class _Runs:
     """The real runs, under the watch."""
 
     def __init__(self, agent: Agent, playback: Playback, source: MemorySource, case: Case) -> None:
         self._allowed = case.probing.model_files
         self._agent, self._playback, self._source = agent, playback, source
         self._seen: list[Access] = []
+        self.is_outside = isinstance(agent.decide, Outside)
         self.crash: Crash | None = None
         self.description: Description | None = None
         self.keys: tuple[str, ...] = ()
         self.identity: Mapping[str, Any] = describe_strategy(source.name, agent.terms, None)
-        if not agent.is_outside:
+        if not self.is_outside:
             # Now, since an agent that cannot be copied changes as it trades.
             with source.fresh() as (decide, _):
                 self.description = Description.of(decide, agent.terms, len(case.data.timeline))
@@ -163,7 +165,7 @@ class _Live:
         return [*fence.refused, *(seen for seen in self._seen if not fence.is_endpoint(seen))]
 
     def run(self, data: MarketData, settings: Settings) -> Result | None:
-        watch: Any = nullcontext([]) if self._agent.is_outside else watching(self._allowed)
+        watch: Any = nullcontext([]) if self.is_outside else watching(self._allowed)
         with muted(), self._source.fresh() as (decide, _), watch as seen:
             played = PlayedAgent(replace(self._agent, decide=decide), self._playback)
             run = Simulation(data, played, unused(settings))
@@ -172,7 +174,7 @@ class _Live:
             except (AgentError, CassetteError, ModelError):
                 raise  # the run can be resumed, so there is nothing to judge yet
             except USER_FAULTS as error:
-                if self._agent.is_outside or not self._playback.turns:
+                if self.is_outside or not self._playback.turns:
                     raise
                 self.crash = Crash.of(error)
             finally:
@@ -181,11 +183,11 @@ class _Live:
         return None if self.crash else Result(run, Inputs(data, "", no_code, settings, {}))
 
 
-def _replayed(subject: AgentSubject, case: Case, result: Result | None, live: _Live) -> Evidence:
+def _replayed(subject: AgentSubject, case: Case, result: Result | None, runs: _Runs) -> Evidence:
     if result is None:
-        return replace(case.evidence(), crash=live.crash, accesses=tuple(live.accesses))
+        return replace(case.evidence(), crash=runs.crash, accesses=tuple(runs.accesses))
     evidence = gather(subject, case)
-    evidence = replace(evidence, description=live.description, keys=live.keys)
+    evidence = replace(evidence, description=runs.description, keys=runs.keys)
     if evidence.result is None:  # it ran once, but not again
         evidence = replace(evidence, result=result, replay_crash=evidence.crash, crash=None)
-    return replace(evidence, accesses=tuple(dict.fromkeys([*live.accesses, *evidence.accesses])))
+    return replace(evidence, accesses=tuple(dict.fromkeys([*runs.accesses, *evidence.accesses])))

@@ -7,7 +7,7 @@ import numpy as np
 
 from backtester import MarketData
 from backtester.agents.agent import Agent, PlayedAgent
-from backtester.agents.cassette import Cassette, CassetteError
+from backtester.agents.cassette import Cassette, CassetteError, Recorder
 from backtester.agents.fence import Fence
 from backtester.agents.line import Playback
 from backtester.data.sheet import Sheet
@@ -42,7 +42,7 @@ class AgentSubject(StrategySubject):
     def observe(self, sheet: Sheet, until: int) -> Output:
         data = MarketData.of_sheet(sheet)
         playback = Playback(
-            self.cassette, Fence(()), self.turns_before, self.by_calls, replay_until=until
+            Recorder(self.cassette), Fence(()), self.turns_before, self.by_calls, replay_until=until
         )
         stop = int(data.timeline.searchsorted(until, "right"))
         with self.source.fresh() as (decide, _):

@@ -12,10 +12,10 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from backtester.agents.agent import Outside
 from backtester.agents.outside.channel import BROKEN, Channel, listening
 from backtester.agents.outside.server import Answer, refusal, server_of
 from backtester.agents.outside.turns import answer_of
+from backtester.agents.session import Outside
 from backtester.agents.tool import Json
 from backtester.agents.tools import Tools, TurnOver
 from backtester.data.market import FilePath

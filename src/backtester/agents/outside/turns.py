@@ -4,8 +4,8 @@ import threading
 from collections.abc import Callable
 from typing import Self
 
-from backtester.agents.agent import Outside
 from backtester.agents.outside.server import Answer, refusal
+from backtester.agents.session import Outside
 from backtester.agents.tool import Json, Tool, ToolError
 from backtester.agents.tools import Tools, TurnOver
 from backtester.errors import ProbationError
