@@ -21,7 +21,8 @@ from helpers import COSTS, FIXTURES, buy, day, engine
 from verify import keygen, verify_strategy
 from verify.features import folder as replay_folder
 from verify.fingerprints.saved import Fingerprints
-from verify.selection.journal import Journal, JournalError, Trial
+from verify.selection.journal import Journal, Trial
+from verify.selection.journal_file import JournalError
 
 resource = pytest.importorskip("resource")
 

@@ -71,7 +71,12 @@ def as_text(strategy: Metrics, baseline: Metrics, notes: Iterable[str]) -> str:
 
 def as_html(strategy: Metrics, baseline: Metrics, notes: Iterable[str]) -> str:
     paragraphs = "".join(f"<p>{html.escape(one_line(note))}</p>" for note in notes)
-    return comparison(strategy, baseline).to_html(border=0) + paragraphs
+    return without_formulas(comparison(strategy, baseline).to_html(border=0) + paragraphs)
+
+
+def without_formulas(markup: str) -> str:
+    """In a notebook, two dollar signs in users' text would start a formula."""
+    return f'<div class="tex2jax_ignore mathjax_ignore">{markup}</div>'
 
 
 def as_csv(table: pd.DataFrame) -> str:

@@ -18,7 +18,8 @@ if TYPE_CHECKING:
     from verify.rechecking import Recheck, recheck
     from verify.report.report import Report
     from verify.selection.grid import verify_grid
-    from verify.selection.journal import Journal, JournalError, keep_journal
+    from verify.selection.journal import Journal, keep_journal
+    from verify.selection.journal_file import JournalError
     from verify.selection.walk_forward import walk_forward
     from verify.sources.check import check_sources
     from verify.sources.report import LeakError, SourceReport

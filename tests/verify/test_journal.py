@@ -18,7 +18,8 @@ from backtester.data.synthetic import random_walk
 from helpers import FIXTURES, FREE, engine, market
 from verify import verify_grid, verify_run, verify_strategy, walk_forward
 from verify.selection import journal_file
-from verify.selection.journal import Journal, JournalError, Trial, journal_for, keep_journal
+from verify.selection.journal import Journal, Trial, journal_for, keep_journal
+from verify.selection.journal_file import JournalError
 
 PRICES = ["open", "high", "low", "close"]
 BARS = random_walk(600, seed=1)

@@ -11,7 +11,7 @@ from backtester import MarketData, UsageError
 from backtester.data.files import ReadOptions
 from backtester.data.sheet import Sheet
 from backtester.errors import UsageTypeError
-from backtester.times import in_zone, nanos_of
+from backtester.times import first_after, nanos_of
 from verify.causality.options import ProbeOptions, Probing
 from verify.features.assess import assess, not_assessed
 from verify.features.reading import read_table
@@ -124,12 +124,10 @@ def _first_judged(sheet: Sheet, probing: Probing) -> int:
         return int(sheet.times[0])
     if not isinstance(sheet.labels, pd.DatetimeIndex):
         raise UsageError("trained_until needs a table with times, and this one has row numbers.")
-    cutoff = in_zone(probing.trained_until, sheet.zone)
-    # A bare date takes in the whole of that day.
-    start = cutoff + (pd.Timedelta(days=1) if cutoff == cutoff.normalize() else pd.Timedelta(1))
-    if (sheet.times >= nanos_of(start)).sum() < FEWEST_ROWS:
+    start = nanos_of(first_after(probing.trained_until, sheet.zone))
+    if (sheet.times >= start).sum() < FEWEST_ROWS:
         raise UsageError("trained_until leaves too few later rows to judge.")
-    return nanos_of(start)
+    return start
 
 
 def _vouching(probing: Probing) -> tuple[str, ...]:

@@ -14,6 +14,7 @@ import pandas as pd
 from backtester import UsageError
 from backtester.writing import PRIVATE, write_folder
 from verify.certificates.documents import to_json
+from verify.certificates.identity import sha256_of
 
 FORMAT, VERSION = "probation-replay", 1
 MANIFEST, ROWS = "replay.json", "rows.parquet"
@@ -154,4 +155,4 @@ def _sha256(content: bytes) -> str:
 
 def _checksum(body: Mapping[str, Any]) -> str:
     """It shows accidents. It is no signature: whoever can edit the file can recompute it."""
-    return _sha256(json.dumps(body, sort_keys=True, separators=(",", ":")).encode())
+    return sha256_of(body)

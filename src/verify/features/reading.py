@@ -1,6 +1,5 @@
 """A file as a table for feature code: its own headers and row order, first column as the index."""
 
-import re
 from pathlib import Path
 from typing import Any
 
@@ -8,47 +7,40 @@ import numpy as np
 import pandas as pd
 
 from backtester.data.errors import DataError
-from backtester.data.files import ReadOptions
-from backtester.data.files.delimited import read_delimited
+from backtester.data.files import ReadOptions, read_cells
 from backtester.data.files.extras import read_flags
 from backtester.data.files.headers import meaning
 from backtester.data.files.numbers import find_decimal, looks_like_number, read_extra, read_numbers
+from backtester.data.files.rows import FOOTER_ROWS, looks_like_total
 from backtester.data.files.stamps import (
     looks_like_clock,
     looks_like_date,
     looks_like_stamp,
     read_stamps,
 )
-from backtester.data.files.storage import Allowance, opening_bytes, read_bytes, read_parquet
+from backtester.data.files.storage import Allowance
 from backtester.data.files.table import Table, is_text
 from backtester.data.files.timeline import settle_times
 from backtester.data.sheet import FIELDS, Positions
 from backtester.paths import to_path
 from backtester.times import to_index
 
-_TOTAL = re.compile(r"(grand )?totals?|sum(me)?|gesamt|average|mean", re.I)
-_FOOTER_ROWS = 30
-
 
 def read_table(path: Path, options: ReadOptions) -> tuple[pd.DataFrame, tuple[str, ...]]:
     """The table, and notes on what was skipped or assumed."""
-    path, allowance = to_path(path), Allowance()
-    if opening_bytes(path).startswith(b"PAR1"):
-        table = Table(str(path), read_parquet(path, allowance), "")
-    else:
-        table = read_delimited(read_bytes(path, allowance), path, "", options)
+    table = read_cells(to_path(path), options, Allowance())
     _require_headers(table)
     # With no column of times, as in a lone Close, the rows are numbered.
     indexed = int(table.width > 1 and _role(table, 0) not in FIELDS)
     if not indexed:
         table.notes.append(f"The first column is {_header(table, 0)!r}, so the rows are numbered.")
-    if indexed and table.width > 2 and _mostly(table.sample(1), looks_like_clock):
+    if indexed and table.width > 2 and table.is_mostly(1, looks_like_clock):
         indexed = 2
     rows = _data_rows(table, bool(indexed)) if table.line_of else np.arange(len(table.frame))
     if not len(rows):
         raise DataError(f"{table.name} has no rows.")
     kept = [at for at in range(indexed, table.width) if _header(table, at) or table.sample(at)]
-    numeric = [at for at in kept if _mostly(table.sample(at), looks_like_number)]
+    numeric = [at for at in kept if table.is_mostly(at, looks_like_number)]
     decimal = options.decimal or find_decimal(table, numeric, ())
     frame = pd.DataFrame({at: _column(table, at, rows, decimal) for at in kept})
     frame.columns = table.frame.columns[kept]
@@ -65,10 +57,6 @@ def _header(table: Table, at: int) -> str:
 
 def _role(table: Table, at: int) -> str:
     return meaning(_header(table, at))[0]
-
-
-def _mostly(sample: list[str], test: Any) -> bool:
-    return 2 * sum(map(test, sample)) > len(sample)
 
 
 def _require_headers(table: Table) -> None:
@@ -91,7 +79,7 @@ def _data_rows(table: Table, indexed: bool) -> Positions:
         first, *rest = (cell.strip() for cell in cells[row])
         if looks_like_stamp(first) or looks_like_number(first):
             continue
-        is_total = row >= len(cells) - _FOOTER_ROWS and _TOTAL.fullmatch(first.strip(" :"))
+        is_total = row >= len(cells) - FOOTER_ROWS and looks_like_total(first)
         if is_total or not any(map(looks_like_number, rest)):
             # Where rows are only numbered, an empty cell amid them is a missing value.
             is_gap = not indexed and (firsts[row + 1 :] != "").any()
@@ -104,7 +92,7 @@ def _column(table: Table, at: int, rows: Positions, decimal: str) -> Any:
     if not table.line_of:
         return table.frame.iloc[:, at].array
     cells = table.cells(at).take(rows)
-    if _role(table, at) in FIELDS and _mostly(table.sample(at), looks_like_number):
+    if _role(table, at) in FIELDS and table.is_mostly(at, looks_like_number):
         numbers, unreadable = read_numbers(cells, decimal)
         if unreadable.any():
             bad = int(unreadable.argmax())
@@ -114,7 +102,7 @@ def _column(table: Table, at: int, rows: Positions, decimal: str) -> Any:
     column = (read := read_extra(cells, decimal)).to_pandas()
     if not is_text(read):
         return column.array
-    if _mostly(table.sample(at), looks_like_number):
+    if table.is_mostly(at, looks_like_number):
         table.notes.append(
             f"Read {_header(table, at)!r} as text, since not every cell is a number."
         )
@@ -135,7 +123,7 @@ def _index(
     try:
         stamps = read_stamps(cells, clocks, options, decimal, error)
     except DataError as fault:
-        if options.date_format or _mostly(table.sample(0), looks_like_date):
+        if options.date_format or table.is_mostly(0, looks_like_date):
             raise
         numbers, _ = read_numbers(cells, decimal)
         if not (np.abs(numbers) < 1e7).all() or (numbers % 1).any():

@@ -1,18 +1,14 @@
 """What a check of features found, and how it shows itself."""
 
-import html
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from enum import StrEnum
 from typing import Any
 
 import pandas as pd
-from rich.console import Group
-from rich.padding import Padding
 
-from backtester.display import printable
 from verify.certificates.documents import plain
-from verify.report.terminal import rendered, text
+from verify.report.shown import Line, Shown
 
 
 class Assessment(StrEnum):
@@ -64,7 +60,7 @@ class Section:
 
 
 @dataclass(frozen=True, repr=False, eq=False)
-class FeatureReport:
+class FeatureReport(Shown):
     """`sections` has "features", or for a backtesting.py strategy "state" and "orders"."""
 
     name: str
@@ -106,40 +102,22 @@ class FeatureReport:
             "notes": list(self.notes),
         }
 
-    def _lines(self) -> Iterator[tuple[int, str, str]]:
-        """Each line's depth, words and style."""
-        yield 0, self.name, "bold"
+    def _parts(self) -> Iterator[Line]:
+        yield Line(self.name, "bold")
         alone = len(self.sections) == 1
         if not alone:
-            yield 0, self.status, f"bold {COLOURS[self.status]}"
+            yield Line(self.status, f"bold {COLOURS[self.status]}")
         for section in self.sections.values():
             title = "" if alone else f"{section.name.title()}: "
-            yield 0, f"{title}{section.status}: {section.reason}", f"bold {COLOURS[section.status]}"
+            style = f"bold {COLOURS[section.status]}"
+            yield Line(f"{title}{section.status}: {section.reason}", style)
             for (status, kind, summary, fix), names in _alike(section.channels).items():
                 label = f"{kind} divergence" if kind else status
-                yield 1, f"{listed(names)}: {label}", COLOURS[status]
-                yield 2, summary, ""
+                yield Line(f"{listed(names)}: {label}", COLOURS[status], depth=1)
+                yield Line(summary, depth=2)
                 if fix:
-                    yield 2, f"Fix: {fix}", "cyan"
-        yield from ((0, note, "") for note in self.notes)
-
-    def __rich__(self) -> Group:
-        return Group(
-            *(
-                Padding(text(words, style), (0, 0, 0, 2 * depth), expand=False)
-                for depth, words, style in self._lines()
-            )
-        )
-
-    def __repr__(self) -> str:
-        return rendered(self)
-
-    def _repr_html_(self) -> str:
-        return "".join(
-            f'<div style="margin:0.2em 0 0.2em {1.5 * depth}em;{css(style)}">'
-            f"{html.escape(printable(words))}</div>"
-            for depth, words, style in self._lines()
-        )
+                    yield Line(f"Fix: {fix}", "cyan", depth=2)
+        yield from map(Line, self.notes)
 
 
 def listed(names: list[str]) -> str:
@@ -155,14 +133,3 @@ def _alike(
     for c in sorted(channels, key=lambda channel: list(Assessment).index(channel.status)):
         groups.setdefault((c.status, c.kind, c.summary, c.fix), []).append(c.name)
     return groups
-
-
-def css(style: str) -> str:
-    rules = {
-        "bold": "font-weight:bold",
-        "red": "color:#d1242f",
-        "yellow": "color:#b07d00",
-        "green": "color:#1a8a3f",
-        "cyan": "font-style:italic",
-    }
-    return ";".join(rules[word] for word in style.split())

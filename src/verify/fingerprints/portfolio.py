@@ -30,7 +30,7 @@ FEES, SLIPPAGE = BpsCommission(1), FixedBpsSlippage(5)
 
 
 @dataclass
-class Rebalance:
+class HoldTargets:
     targets: Mapping[pd.Timestamp, Mapping[str, float]]
 
     def on_market_event(self, event: MarketEvent, data: DataHandle) -> list[TargetEvent]:
@@ -87,7 +87,7 @@ def trade(
     with muted():  # these runs are not the user's trials
         return Engine(
             MarketData(pd.DataFrame(bars)),
-            Rebalance(targets),
+            HoldTargets(targets),
             initial_cash=CASH,
             fees=fees,
             slippage=slippage,

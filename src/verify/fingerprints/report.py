@@ -10,11 +10,11 @@ import pandas as pd
 from backtester import Result
 from backtester.display import FORMATS, spell_metric
 from verify.certificates.documents import fields_of, plain
-from verify.fingerprints.display import Part, Shown, spell
 from verify.fingerprints.runs import CORRECT, DATING, MISTAKES, RUNS, SURVIVORSHIP
 from verify.fingerprints.saved import SYNTHETIC, Fingerprints
 from verify.fingerprints.signals import FILING_SIGNALS, PRICE_SIGNALS
 from verify.fingerprints.validation import Validation
+from verify.report.shown import Line, Part, Shown
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -115,7 +115,7 @@ class Study(Shown):
         )
 
     def _parts(self) -> Iterator[Part]:
-        yield self._title, "bold"
+        yield Line(self._title, "bold")
         table = {
             "IC": self.ic[CORRECT].mean().map("{:.3f}".format),
             "t": self.t[CORRECT].map("{:.2f}".format),
@@ -125,18 +125,20 @@ class Study(Shown):
             cells = [f"{shift:+.2f} ± {error:.2f}" if shift else "0" for shift, error in pairs]
             table[f"Shift: {mistake}"] = pd.Series(cells, self.t.index)
         yield pd.DataFrame(table)
-        yield from ((words, "") for words in ("", *self._findings(), ""))
+        yield from map(Line, ("", *self._findings(), ""))
         if self.portfolios:
-            yield "Monthly long/short portfolio, after costs", "bold"
+            yield Line("Monthly long/short portfolio, after costs", "bold")
             yield self._returns()
-            yield "", ""
-        yield "Validation", "bold"
+            yield Line()
+        yield Line("Validation", "bold")
         yield self._gates()
         if self.validation.gates[DATING].passed["separability"]:
-            yield "Even so, a table alone cannot show misdating: signals that work look alike.", ""
-        yield from ((note, "") for note in self.notes)
+            yield Line(
+                "Even so, a table alone cannot show misdating: signals that work look alike."
+            )
+        yield from map(Line, self.notes)
         if self.fingerprints.universe == SYNTHETIC:
-            yield "The market is invented: these fingerprints cannot diagnose a real table.", ""
+            yield Line("The market is invented: these fingerprints cannot diagnose a real table.")
 
     def _findings(self) -> Iterator[str]:
         dating, survivorship = self.shifts[DATING], self.shifts[SURVIVORSHIP]
@@ -154,8 +156,8 @@ class Study(Shown):
             most = str(survivorship.abs().idxmax())
             yield (
                 f"Survivorship moves {most} most, by {survivorship[most]:+.2f}. The signals' order "
-                f"correlates at {spell(self.rank_correlations[SURVIVORSHIP], '.2f')} with the "
-                "correct one."
+                f"correlates at {spell_metric(self.rank_correlations[SURVIVORSHIP], '.2f')} with "
+                "the correct one."
             )
         else:
             yield "Survivorship moves nothing, since the last day's members are the only ones."
@@ -168,7 +170,7 @@ class Study(Shown):
                 FORMATS[n][0]: spell_metric(getattr(metrics, n), FORMATS[n][1]) for n in METRICS
             }
             owed = metrics.cagr - self.portfolios[CORRECT].metrics.cagr
-            cells["CAGR owed to the mistake"] = "" if run == CORRECT else spell(owed, "+.2%")
+            cells["CAGR owed to the mistake"] = "" if run == CORRECT else spell_metric(owed, "+.2%")
             columns[run.title()] = cells
         return pd.DataFrame(columns)
 
@@ -177,10 +179,10 @@ class Study(Shown):
         for mistake, gates in self.validation.gates.items():
             marks = [GATE_WORDS[passed] for passed in gates.passed.values()]
             figures = {
-                "Stability: lowest correlation": spell(gates.stability, ".2f"),
-                "Uncertainty: largest shift / error": spell(gates.certainty, ".1f"),
-                "Separability: worst class": spell(gates.worst_class, ".1%"),
-                "Accuracy on simulated tables": spell(gates.accuracy, ".1%"),
+                "Stability: lowest correlation": spell_metric(gates.stability, ".2f"),
+                "Uncertainty: largest shift / error": spell_metric(gates.certainty, ".1f"),
+                "Separability: worst class": spell_metric(gates.worst_class, ".1%"),
+                "Accuracy on simulated tables": spell_metric(gates.accuracy, ".1%"),
             }
             columns[mistake.title()] = {
                 label: f"{mark} {figure:>6}"

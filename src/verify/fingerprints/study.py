@@ -7,7 +7,7 @@ import pandas as pd
 
 from backtester import Result, Shorting
 from backtester.data.errors import DataError
-from backtester.data.files.headers import plain
+from backtester.data.files.headers import folded
 from backtester.errors import UsageError
 from backtester.execution import FeeModel, SlippageModel
 from backtester.money import Number, to_count
@@ -98,12 +98,12 @@ def run_study(
 
 
 def _universe(runs: Runs, name: str | None) -> str | None:
-    claims_synthetic = plain(name) == SYNTHETIC
+    claims_synthetic = folded(name) == SYNTHETIC
     if is_synthetic(runs.panel.symbols):
         if name and not claims_synthetic:
             raise UsageError(f"This market is synthetic, so it cannot be named {name!r}.")
         return SYNTHETIC
-    if name is not None and (claims_synthetic or not isinstance(name, str) or not plain(name)):
+    if name is not None and (claims_synthetic or not isinstance(name, str) or not folded(name)):
         raise UsageError(f'universe must name your stocks, such as "FTSE 100", not {name!r}.')
     return name
 

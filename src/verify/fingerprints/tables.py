@@ -10,7 +10,7 @@ import pandas as pd
 
 from backtester.data.errors import DataError
 from backtester.data.files import ReadOptions
-from backtester.data.files.headers import meaning, plain
+from backtester.data.files.headers import folded, meaning
 from backtester.data.files.numbers import find_decimal, read_numbers
 from backtester.data.files.stamps import read_stamps
 from backtester.data.files.table import Table
@@ -98,11 +98,11 @@ def _places(table: Table, layout: Layout) -> dict[str, int]:
     headers = [str(header) for header in table.headers if header is not None]
     places = {}
     for role in (*layout.required, *layout.optional):
-        names = [plain(name) for name in (role, *layout.synonyms.get(role, "").split())]
+        names = [folded(name) for name in (role, *layout.synonyms.get(role, "").split())]
         ranked = sorted(
-            (names.index(plain(header)) if plain(header) in names else 99 + meaning(header)[1], at)
+            (names.index(word) if word in names else 99 + meaning(header)[1], at)
             for at, header in enumerate(map(str, table.headers))
-            if plain(header) in names or meaning(header)[0] == role
+            if (word := folded(header)) in names or meaning(header)[0] == role
         )
         if len(ranked) > 1 and ranked[0][0] == ranked[1][0]:
             raise DataError(f"{table.name} has two columns for {role}. Keep one.")

@@ -74,9 +74,9 @@ class Report:
         return html
 
     def __repr__(self) -> str:
-        from verify.report.terminal import as_text
+        from verify.report.terminal import rendered, report_view
 
-        return as_text(self)
+        return rendered(report_view(self))
 
     def _repr_html_(self) -> str:
         from verify.report.page import notebook_view

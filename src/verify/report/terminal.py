@@ -43,9 +43,9 @@ def checks_view(checks: Iterable[Check]) -> Group:
 def figures_table(figures: pd.DataFrame) -> Table:
     table = Table("", box=None, pad_edge=False)
     for column in figures.columns:
-        table.add_column(column, justify="right", overflow="fold")
+        table.add_column(text(one_line(column)), justify="right", overflow="fold")
     for row in figures.itertuples():
-        table.add_row(*row)
+        table.add_row(*(text(one_line(cell)) for cell in row))
     return table
 
 
@@ -71,10 +71,6 @@ def report_view(report: Report, verbose: bool = False) -> Group:
         chosen = ", ".join(f"{name}={value!r}" for name, value in report.params.items())
         parts.append(text(one_line(f"Chosen parameters: {chosen}")))
     return Group(*parts, text(f"Certificate {report.certificate.id}"))
-
-
-def as_text(report: Report) -> str:
-    return rendered(report_view(report))
 
 
 def rendered(view: RenderableType) -> str:

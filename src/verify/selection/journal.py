@@ -16,10 +16,8 @@ from backtester.errors import UsageTypeError
 from verify.certificates import documents
 from verify.certificates.identity import sha256_of
 from verify.selection import journal_file
-from verify.selection.bars_fingerprint import KEPT_SYMBOLS, Fingerprint, exact_digest
 from verify.selection.journal_file import JournalError
-
-__all__ = ["Journal", "JournalError", "Trial", "journal_for", "keep_journal"]
+from verify.selection.sketch import KEPT_SYMBOLS, Sketch, exact_digest
 
 NAMED_SYMBOLS = 3
 
@@ -54,7 +52,7 @@ class Journal:
     def trials(self, data: MarketData) -> list[Trial]:
         """Those scored on any of these bars, under whatever name or adjustment, oldest first."""
         self._flush()
-        digest, whole = exact_digest(data), Fingerprint.of(data)
+        digest, whole = exact_digest(data), Sketch.of(data)
         with journal_file.reading(self.path) as db:
             rows = db.execute(
                 "SELECT dataset, key, name, params, first, last, tuning FROM trials "
@@ -64,8 +62,8 @@ class Journal:
             stored = {at: _read_dataset(db, at) for at in {row[0] for row in rows}}
             same = {
                 at
-                for at, (its_digest, fingerprint) in stored.items()
-                if its_digest == digest or fingerprint.matches(whole)
+                for at, (its_digest, sketch) in stored.items()
+                if its_digest == digest or sketch.matches(whole)
             }
             found: dict[tuple[Any, ...], Trial] = {}
             for dataset, key, name, params, first, last, tuning in rows:
@@ -228,15 +226,15 @@ def _dataset_id(db: sqlite3.Connection, data: MarketData) -> int | None:
     return db.execute(
         "INSERT INTO datasets (digest, label, zone, symbols, bars, times, marks) "
         "VALUES (?, ?, ?, ?, ?, ?, ?)",
-        (digest, _storable(label), zone, *Fingerprint.of(data, KEPT_SYMBOLS).pack()),
+        (digest, _storable(label), zone, *Sketch.of(data, KEPT_SYMBOLS).pack()),
     ).lastrowid
 
 
-def _read_dataset(db: sqlite3.Connection, dataset: int) -> tuple[str, Fingerprint]:
+def _read_dataset(db: sqlite3.Connection, dataset: int) -> tuple[str, Sketch]:
     digest, *packed = db.execute(
         "SELECT digest, symbols, bars, times, marks FROM datasets WHERE id = ?", (dataset,)
     ).fetchone()
-    return digest, Fingerprint.unpack(*packed)
+    return digest, Sketch.unpack(*packed)
 
 
 def _storable(text: str) -> str:

@@ -1,19 +1,15 @@
 """What a check of sources found, and how it shows itself."""
 
-import html
 from collections.abc import Iterator, Mapping
 from dataclasses import asdict, dataclass
 from typing import Any, Literal
 
 import pandas as pd
-from rich.console import Group
-from rich.table import Table
 
 from backtester import ProbationError
-from backtester.display import printable
 from verify.certificates.documents import plain
-from verify.features.report import COLOURS, Assessment, css, listed
-from verify.report.terminal import rendered, text
+from verify.features.report import COLOURS, Assessment, listed
+from verify.report.shown import Line, Part, Shown
 
 LEGEND = (
     "The share of each feature's rows that moved when a table was changed. 0 is identical to the "
@@ -38,7 +34,7 @@ class Finding:
 
 
 @dataclass(frozen=True, repr=False, eq=False)
-class SourceReport:
+class SourceReport(Shown):
     """`matrix` has the share of each feature's rows that each table moves; NaN if unknown.
 
     `not_assessed` gives the cause for each feature that cannot be cleared.
@@ -60,7 +56,7 @@ class SourceReport:
     def raise_for_leaks(self) -> None:
         """A feature that was not assessed is no leak, so check `status` as well."""
         if self.findings:
-            raise LeakError("\n".join(words for words, _ in self._findings()))
+            raise LeakError("\n".join(line.words for line in self._findings()))
 
     def to_dict(self) -> dict[str, Any]:
         document = {
@@ -73,16 +69,19 @@ class SourceReport:
         }
         return dict(plain(document))
 
-    def _findings(self) -> Iterator[tuple[str, str]]:
-        for finding in self.findings:
-            yield from ((str(finding), "red"), (f"Fix: {finding.fix}", "cyan"))
-
-    def _remarks(self) -> Iterator[tuple[str, str]]:
-        yield from self._findings()
+    def _parts(self) -> Iterator[Part]:
+        yield Line(f"{self.name}: {self.status}", f"bold {COLOURS[self.status]}")
+        yield Line()
+        yield self._cells()
+        yield from (Line(), *self._findings())
         for cause in dict.fromkeys(self.not_assessed.values()):
             names = listed([name for name, why in self.not_assessed.items() if why == cause])
-            yield f"Not assessed, as {cause}: {names}.", "yellow"
-        yield from ((note, "") for note in (*self.notes, LEGEND))
+            yield Line(f"Not assessed, as {cause}: {names}.", "yellow")
+        yield from map(Line, (*self.notes, LEGEND))
+
+    def _findings(self) -> Iterator[Line]:
+        for finding in self.findings:
+            yield from (Line(str(finding), "red"), Line(f"Fix: {finding.fix}", "cyan"))
 
     def _cells(self) -> pd.DataFrame:
         accused = {(finding.feature, finding.source) for finding in self.findings}
@@ -90,30 +89,9 @@ class SourceReport:
         def cell(feature: str, table: Any) -> str:
             share: Any = self.matrix.loc[feature, table]
             shown = "?" if pd.isna(share) else f"{share:.3g}"
-            marks = "*" * (table in self.declared.get(feature, ())) + "!" * (
-                (feature, table) in accused
-            )
+            marks = "*" * (table in self.declared.get(feature, ()))
+            marks += "!" * ((feature, table) in accused)
             return f"{shown} {marks}".strip()
 
         rows = [[cell(feature, table) for table in self.matrix] for feature in self.matrix.index]
         return pd.DataFrame(rows, self.matrix.index, self.matrix.columns)
-
-    def __rich__(self) -> Group:
-        cells, table = self._cells(), Table("", box=None, pad_edge=False)
-        for name in cells:
-            table.add_column(text(str(name)))
-        for feature, *row in cells.itertuples(name=None):
-            table.add_row(text(feature), *(text(cell, "red" * ("!" in cell)) for cell in row))
-        headline = text(f"{self.name}: {self.status}", f"bold {COLOURS[self.status]}")
-        return Group(headline, "", table, "", *(text(*remark) for remark in self._remarks()))
-
-    def __repr__(self) -> str:
-        return rendered(self)
-
-    def _repr_html_(self) -> str:
-        def paragraph(words: str, style: str) -> str:
-            return f'<p style="{css(style)}">{html.escape(printable(words))}</p>'
-
-        cells = self._cells().rename(index=printable, columns=printable).to_html(border=0)
-        headline = paragraph(f"{self.name}: {self.status}", f"bold {COLOURS[self.status]}")
-        return headline + cells + "".join(paragraph(*remark) for remark in self._remarks())

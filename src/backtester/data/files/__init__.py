@@ -17,7 +17,7 @@ from backtester.data.files.storage import Allowance, opening_bytes, read_bytes, 
 from backtester.data.files.table import Table
 from backtester.data.sheet import Sheet
 
-__all__ = ["ReadKeywords", "ReadOptions", "read_frame", "read_path"]
+__all__ = ["ReadKeywords", "ReadOptions", "read_cells", "read_frame", "read_path"]
 
 UNNAMED = "ASSET"
 
@@ -37,20 +37,18 @@ def read_path(path: Path, options: ReadOptions) -> Sheet:
     except (OSError, RuntimeError) as error:
         raise DataError(f"Cannot read {path}: {error}") from None
     if not is_folder:
-        return _read_file(path, options, allowance)
+        return read_sheet(read_cells(path, options, allowance), options)
     files = list_files(path)
     Allowance().spend(sum(file.stat().st_size for file in files if file.exists()), path)
-    return join_sheets(
-        path, {file: _read_file(file, options, allowance) for file in files}, options
-    )
+    sheets = {file: read_sheet(read_cells(file, options, allowance), options) for file in files}
+    return join_sheets(path, sheets, options)
 
 
-def _read_file(path: Path, options: ReadOptions, allowance: Allowance) -> Sheet:
+def read_cells(path: Path, options: ReadOptions, allowance: Allowance) -> Table:
+    """One file, before any meaning is given to its columns."""
     name = Path(path.name)
     while name.suffix.lower() in SUFFIXES:  # BRK.B.csv.gz holds BRK.B
         name = Path(name.stem)
     if opening_bytes(path).startswith(b"PAR1"):
-        table = Table(str(path), read_parquet(path, allowance), name.name)
-    else:
-        table = read_delimited(read_bytes(path, allowance), path, name.name, options)
-    return read_sheet(table, options)
+        return Table(str(path), read_parquet(path, allowance), name.name)
+    return read_delimited(read_bytes(path, allowance), path, name.name, options)

@@ -5,7 +5,7 @@ from collections.abc import Callable, Sequence
 from datetime import date, datetime
 
 from backtester.data.errors import DataError
-from backtester.data.files.headers import plain
+from backtester.data.files.headers import folded
 from backtester.data.files.options import ReadOptions
 
 FORMAT_OPTION = 'date_format="%d/%m/%Y" or the like (--date-format)'
@@ -27,7 +27,7 @@ _MONTH_NAMES = (
 _MONTHS = {
     name[:length]: month
     for month, names in enumerate(_MONTH_NAMES, 1)
-    for name in map(plain, names.split())
+    for name in map(folded, names.split())
     for length in range(3, len(name) + 1)
     if name[:length] != "jui"  # juin or juillet
 }
@@ -107,7 +107,7 @@ def _day(text: str, order: str) -> date | None:
         return None
     try:
         century = 0 if len(year) == 4 else 1900 if int(year) > 68 else 2000
-        found = date(century + int(year), _MONTHS.get(plain(month)) or int(month), int(day))
+        found = date(century + int(year), _MONTHS.get(folded(month)) or int(month), int(day))
     except (ValueError, OverflowError):
         return None
     return found if 1700 <= found.year < 2200 else None

@@ -8,7 +8,7 @@ from typing import Any
 
 import pandas as pd
 
-from backtester.data.files.headers import count_roles, meaning, plain
+from backtester.data.files.headers import count_roles, folded, meaning
 from backtester.data.files.numbers import looks_like_number
 from backtester.data.files.options import ReadOptions
 from backtester.data.files.stamps import looks_like_clock, looks_like_date, looks_like_stamp
@@ -116,9 +116,9 @@ def _two_levels(
     below = next((at for at in range(top + 2, len(rows)) if any(rows[at])), top + 1)
     named = [at for at, cell in enumerate(rows[below][:width]) if meaning(cell)[0] == "date"]
     has_index_name = bool(named) and not any(rows[below][at] for at in prices)
-    labelled = [at for at, cell in enumerate(symbols) if plain(cell) in _SYMBOL_LEVELS]
+    labelled = [at for at, cell in enumerate(symbols) if folded(cell) in _SYMBOL_LEVELS]
     repeats = len({fields[at] for at in prices}) < len(prices)
-    if not (has_index_name or repeats or (labelled and plain(fields[labelled[0]]) == "price")):
+    if not (has_index_name or repeats or (labelled and folded(fields[labelled[0]]) == "price")):
         return None
     at = named[0] if has_index_name else labelled[0] if labelled else 0
     level_names = [upper[at] or None, lower[at] or None]

@@ -46,14 +46,14 @@ _TOOLTIP = re.compile(r"^((?:adj )?close)\s+(?:adjusted )?clos\w+ price .*", re.
 _WORD_BREAK = re.compile(r"[\s_.:/-]+|(?<=[a-z])(?=[A-Z])")
 
 
-def plain(header: object) -> str:
+def folded(header: object) -> str:
     """Without case, accents, spaces or punctuation."""
     letters = unicodedata.normalize("NFKD", str(header)).casefold().replace("ı", "i")  # noqa: RUF001
     return "".join(filter(str.isalnum, letters))
 
 
 _MEANINGS = {
-    plain(spelling): (role, rank)
+    folded(spelling): (role, rank)
     for role, spellings in _SPELLINGS.items()
     for rank, spelling in enumerate(spellings.split())
 }
@@ -63,9 +63,9 @@ _MEANINGS = {
 def meaning(header: str) -> tuple[str, int]:
     """The header's role ("" for none), and its rank among that role's spellings."""
     header = _NUMBERING.sub("", unicodedata.normalize("NFKC", header).strip())
-    if found := _MEANINGS.get(plain(header)):
+    if found := _MEANINGS.get(folded(header)):
         return found
-    word = plain(_BRACKETS.sub("", _TOOLTIP.sub(r"\1", header)))
+    word = folded(_BRACKETS.sub("", _TOOLTIP.sub(r"\1", header)))
     bare = re.sub("^px|^price|price$", "", word)
     role, rank = _MEANINGS.get(word) or _MEANINGS.get(bare) or ("", 0)
     return role, rank + 100  # "Close" beats "Close (EUR)"

@@ -7,7 +7,7 @@ from typing import Any
 import pandas as pd
 
 from backtester.data.errors import DataError
-from backtester.data.files.headers import count_roles, meaning, plain, qualified
+from backtester.data.files.headers import count_roles, folded, meaning, qualified
 from backtester.data.files.options import ReadOptions, how_to_name
 from backtester.data.files.stamps import looks_like_clock, looks_like_date
 from backtester.data.files.table import Table
@@ -59,8 +59,8 @@ def find_layout(table: Table, options: ReadOptions) -> Layout:
         blocks = [_block(table, None, shared, named)]
     date, time = _time_columns(table, shared, named)
     symbols = [] if groups else _ranked(shared, "symbol")
-    is_yfinance = {"dividends", "stocksplits"} <= set(map(plain, names)) or (
-        {"price", "ticker"} == set(map(plain, table.frame.columns.names))
+    is_yfinance = {"dividends", "stocksplits"} <= set(map(folded, names)) or (
+        {"price", "ticker"} == set(map(folded, table.frame.columns.names))
     )
     symbol = named.get("symbol", symbols[0] if symbols else None)
     return Layout(date, time, symbol, blocks, is_yfinance)
@@ -105,7 +105,7 @@ def _split_qualifiers(names: dict[int, str], count: int) -> tuple[dict[int, str]
     parts = {at: qualified(name) for at, name in names.items()}
     found = set(parts.values())
     whole = {owner for _, owner in found if all((price, owner) in found for price in PRICES)}
-    if len(whole) > 1 and _QUOTE_SIDES & set(map(plain, whole)):
+    if len(whole) > 1 and _QUOTE_SIDES & set(map(folded, whole)):
         return names, owners  # which side trades is for the user to say
     names = dict(names)
     for at, (role, owner) in parts.items():
@@ -185,7 +185,7 @@ def _time_columns(
     if "date" in named:
         dates = [named["date"]]
     elif not dates:
-        dates = [at for at in names if _mostly(table.sample(at), looks_like_date)]
+        dates = [at for at in names if table.is_mostly(at, looks_like_date)]
         if len(dates) > 1 or not (dates or clocks):
             raise DataError(
                 f"{table.name} has no time column that can be told from {_listed(table)}. "
@@ -201,12 +201,7 @@ def _has_time_of_day(index: Any) -> bool:
 
 
 def _holds_clocks(table: Table, at: int, name: str) -> bool:
-    sample = table.sample(at)
-    if _mostly(sample, looks_like_clock):
+    if table.is_mostly(at, looks_like_clock):
         return True
-    short = _mostly(sample, lambda text: text.removesuffix(".0").isdecimal() and float(text) < 24e4)
-    return short and plain(name) == "time"
-
-
-def _mostly(sample: list[str], test: Any) -> bool:
-    return 2 * sum(map(test, sample)) > len(sample)
+    short = table.is_mostly(at, lambda t: t.removesuffix(".0").isdecimal() and float(t) < 24e4)
+    return short and folded(name) == "time"

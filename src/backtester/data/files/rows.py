@@ -15,6 +15,7 @@ from backtester.data.files.stamps import looks_like_stamp
 from backtester.data.files.table import Mask, Table, is_text, to_mask
 from backtester.data.sheet import PRICES, Floats, Positions
 
+FOOTER_ROWS = 30
 _TOTAL = re.compile(r"(grand )?totals?|sum(me)?|gesamt|average|mean|合计|总计|合計|итого", re.I)
 
 
@@ -58,6 +59,10 @@ def read_rows(
     return np.flatnonzero(kept), numbers, decimal
 
 
+def looks_like_total(cell: str) -> bool:
+    return bool(_TOTAL.fullmatch(cell.strip(" :")))
+
+
 def _require_clear_volume(table: Table, layout: Layout, decimal: str) -> None:
     """Volumes that all end in .393 or the like may be thousands, whatever the prices use."""
     if decimal == "." and table.point_is_decimal:
@@ -98,7 +103,7 @@ def _captions(table: Table, layout: Layout, prices: np.ndarray) -> Mask:
     if is_text(opens := table.cells(layout.blocks[0].prices["open"])):
         # Web pages list "0.24 Dividend" among the bars.
         captions[rows] |= to_mask(pc.match_substring_regex(opens.take(rows), "(?i)dividend|split"))
-    for row in range(len(prices) - 1, max(len(prices) - 30, 0), -1):
+    for row in range(len(prices) - 1, max(len(prices) - FOOTER_ROWS, 0), -1):
         if captions[row]:
             continue
         is_timeless = _timeless(table, layout, np.array([row]))[0]
@@ -134,7 +139,7 @@ def _is_total(table: Table, layout: Layout, row: int, is_timeless: bool) -> bool
     for at in {0, layout.date, layout.symbol or 0}:
         cells = table.cells(at)
         text = cells[row].as_py() if is_text(cells) else None
-        if text and _TOTAL.fullmatch(text.strip(" :")):
+        if text and looks_like_total(text):
             # TOTAL and SUM are tickers too, and a sum of epochs can look like a time.
             is_ticker = text.isupper() or to_mask(pc.equal(cells, text)).sum() > 1
             return is_timeless or at != layout.symbol or not is_ticker

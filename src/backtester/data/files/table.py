@@ -54,6 +54,10 @@ class Table:
         cells = (str(cell).strip() for cell in self.cells(at)[:50].drop_null().to_pylist())
         return [cell for cell in cells if cell]
 
+    def is_mostly(self, at: int, test: Callable[[str], bool]) -> bool:
+        sample = self.sample(at)
+        return 2 * sum(map(test, sample)) > len(sample)
+
     def place(self, row: int) -> str:
         if self.line_of:
             return f"line {self.line_of(int(row))}"

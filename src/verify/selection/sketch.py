@@ -27,7 +27,7 @@ _DIRECTIONS = np.array(list(itertools.product([0, 1, -1], repeat=4)), dtype=np.f
 
 
 @dataclass(frozen=True, eq=False)
-class Fingerprint:
+class Sketch:
     symbols: int  # in the whole table
     clocks: Nanos  # a row of the bars' times and, if they have a zone, a row of their wall times
     marks: NDArray[np.uint8]  # symbols x times
@@ -53,7 +53,7 @@ class Fingerprint:
         rows = np.frombuffer(zlib.decompress(marks), np.uint8).reshape(-1, bars)
         return cls(symbols, steps.cumsum(axis=1), rows)
 
-    def matches(self, whole: "Fingerprint") -> bool:
+    def matches(self, whole: "Sketch") -> bool:
         """`whole` has every one of its symbols, whereas this may be a sample."""
         for mine, theirs in itertools.product(self.clocks, whole.clocks):
             _, here, there = np.intersect1d(mine, theirs, return_indices=True)
@@ -77,7 +77,7 @@ class Fingerprint:
 
 
 def exact_digest(data: MarketData) -> str:
-    """Of the times and prices alone. It also recognises bars too few to fingerprint."""
+    """Of the times and prices alone. It also recognises bars too few to sketch."""
     digests = []
     for track in data.tracks.values():
         digest = hashlib.sha256(track.times.astype("<i8").tobytes())
