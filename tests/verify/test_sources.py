@@ -172,6 +172,16 @@ def test_users_text_stays_text():
     )
     assert "<b>" not in report._repr_html_()
     assert repr(report).count(name) >= 4
+    assert report._repr_html_().startswith('<div class="tex2jax_ignore mathjax_ignore">')
+
+
+def test_a_feature_with_no_value_is_neither_accused_nor_cleared():
+    report = found(lambda t: spend(t) * np.nan, "orders")
+    assert (report.findings, report.not_assessed) == ([], {"x": "it has no value on any row"})
+
+
+def test_tables_may_be_declared_by_an_iterator():
+    assert found(spend, iter(["orders"])).status == "NO_DIVERGENCE_OBSERVED"
 
 
 def test_a_quiet_spell_before_the_cutoff_is_no_bypass():
@@ -259,10 +269,14 @@ def test_only_dated_rows_up_to_the_cutoff_must_stay_as_they_are():
         ({"timestamps": {"orders": "amount"}}, "must hold times"),
         ({"declared": {"y": ["orders"]}}, "declared has the key 'y'"),
         ({"declared": {"x": ["ticket"]}}, "Did you mean 'tickets'"),
+        ({"declared": {"x": None}}, "a list of tables"),
+        ({"tables": {1: TABLES["orders"]}}, "sources must be like"),
+        ({"tables": {**TABLES, "customers": TABLES["customers"][:0]}}, "nothing to check"),
+        ({"keys": "x", "declared": {}}, "nothing to check"),
         ({"delay": 21}, "positive length"),
         ({"keys": "nobody"}, "not a column of the result"),
     ],
-    ids=str,
+    ids=lambda value: value if isinstance(value, str) else "",
 )
 def test_a_set_up_that_makes_no_sense_is_refused(options, message):
     with pytest.raises(ProbationError, match=message):

@@ -19,7 +19,7 @@ from verify.sources.pairing import Movement, Pairing
 from verify.sources.report import Finding, SourceReport
 from verify.sources.subject import TablesSubject
 from verify.subjects.loading import source_of
-from verify.subjects.output import spell_value
+from verify.subjects.output import missing, spell_value
 from verify.subjects.runner import Runner
 from verify.toml_files import require_known
 
@@ -59,7 +59,13 @@ def check_sources(
         reply = runner.real() if loaded.description else loaded
         if reply.output is None:
             raise UsageError(f"{subject.source.name} stops on the real tables with {reply.crash}")
-        return _Inquiry(runner, subject, reply.output.record, lateness).report()
+        real = reply.output.record
+        if not len(real["known"]) or not (real["values"] or real["set_aside"]):
+            raise UsageError(
+                f"{subject.source.name} returns no rows, or no column but its keys, so there is "
+                "nothing to check. Check its filters, and name each feature in declared=."
+            )
+        return _Inquiry(runner, subject, real, lateness).report()
 
 
 class _Inquiry:
@@ -74,6 +80,8 @@ class _Inquiry:
             {f"Taken as static, with no clock: {', '.join(unstated)}.": None} if unstated else {}
         )
         self._unchecked: dict[str, str] = dict(real["set_aside"])
+        self._blank = [name for name, values in real["values"].items() if missing(values).all()]
+        self._unchecked |= dict.fromkeys(self._blank, "it has no value on any row")
         self._paired = cache(self._run)
         self._mirrored = next(filter(self._mirrors, subject.clocks), None)
 
@@ -152,7 +160,7 @@ class _Inquiry:
                 yield _finding(feature, "undeclared", *next(iter(moved.items())), fix)
             elif not {"permute", "rescale"} <= {edit.kind for edit in movements}:
                 self._unchecked[feature] = f"not every change to {table} could be compared"
-        elif feature in subject.declared and table in subject.clocks:
+        elif feature in subject.declared and table in subject.clocks and feature not in self._blank:
             yield from self._bypass(feature, table, bool(moved))
         if subject.cutoff is not None and table in subject.clocks:
             yield from self._future(feature, table)
@@ -236,21 +244,23 @@ def _checked(sources: Any, timestamps: Any, declared: Any) -> tuple[Any, Any, An
     for name, given in (("sources", sources), ("timestamps", timestamps), ("declared", declared)):
         if not isinstance(given, Mapping):
             raise UsageError(f"{name} must be a dict, not a {type(given).__name__}.")
-    if not sources or not all(isinstance(table, pd.DataFrame) for table in sources.values()):
+    are_named = (isinstance(n, str) and isinstance(t, pd.DataFrame) for n, t in sources.items())
+    if not sources or not all(are_named):
         raise UsageError('sources must be like {"orders": a DataFrame}.')
     require_known(timestamps, list(sources), "timestamps")
     clocks = {name: column for name, column in timestamps.items() if column is not None}
     for name, column in clocks.items():
         if clock_of(sources[name], column).isna().all():
             raise UsageError(f"{name} has no time in {column!r}. Give None for a static table.")
-    lists = {f: [names] if isinstance(names, str) else names for f, names in declared.items()}
-    for feature, names in lists.items():
-        require_known(names, list(sources), f"declared[{feature!r}]")
-    return (
-        dict(sources),
-        clocks,
-        {str(feature): frozenset(names) for feature, names in lists.items()},
-    )
+    return dict(sources), clocks, {str(f): _tables(f, declared[f], sources) for f in declared}
+
+
+def _tables(feature: object, given: Any, sources: Iterable[str]) -> frozenset[str]:
+    if not isinstance(given, Iterable):
+        raise UsageError(f"declared[{feature!r}] is a list of tables, [] for none, not {given!r}.")
+    names = [given] if isinstance(given, str) else list(given)
+    require_known(names, list(sources), f"declared[{feature!r}]")
+    return frozenset(names)
 
 
 def _delay(given: Any) -> pd.Timedelta:
