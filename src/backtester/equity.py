@@ -13,7 +13,10 @@ import pandas as pd
 from backtester.data import MarketData
 from backtester.data.sheet import Floats
 from backtester.money import ZERO, add
-from backtester.valuation import WORTH_SCALING, equities, value, values
+from backtester.valuation import equities, value, values
+
+# With fewer holdings or closes than this, setting up a stream of values costs more than it saves.
+WORTH_STREAMING = 5
 
 # Positions, a bar, their value then, and the values that follow, once one has been asked for.
 _Cursor: TypeAlias = tuple[Mapping[str, Decimal] | None, int, Decimal, Iterator[Decimal] | None]
@@ -49,14 +52,14 @@ class Closes:
         self._cash.append(cash)
         self._positions.append(positions)
 
-    def last_value(self) -> Decimal:
-        """Of the holdings at the last close."""
-        return self._value(self._positions[-1], self.count - 1) if self.count else ZERO
+    def latest(self, cash: Decimal) -> Decimal:
+        """This cash plus the holdings at the last close."""
+        return self._equity(cash, self._positions[-1], self.count - 1) if self.count else cash
 
     def point(self, bar: int) -> EquityPoint:
         stretch = bisect_right(self._starts, bar) - 1
         cash, positions = self._cash[stretch], self._positions[stretch]
-        holdings, time = self._value(positions, bar), self._data.index[self._first + bar]
+        holdings, time = self._equity(ZERO, positions, bar), self._data.index[self._first + bar]
         return EquityPoint(time, cash, holdings, add(cash, holdings), dict(positions))
 
     def cash(self) -> Floats:
@@ -66,16 +69,20 @@ class Closes:
         data, first, floats = self._data, self._first, array("d")
         stretches = self._starts, self._lengths(), self._cash, self._positions
         for start, bars, cash, positions in zip(*stretches, strict=True):
-            if bars > 1:
+            if bars >= WORTH_STREAMING:
                 floats.extend(equities(data, positions, first + start, cash, bars))
-            elif len(positions) >= WORTH_SCALING:  # a short's fee changes only the cash
-                floats.append(float(add(cash, self._value(positions, start))))
             else:
-                floats.append(float(value(data, positions, first + start, cash)))
+                for bar in range(start, start + bars):
+                    floats.append(float(self._equity(cash, positions, bar)))
         return pd.Series(np.array(floats), data.index[first : first + self.count], name="equity")
 
     def _lengths(self) -> list[int]:
         return list(np.diff([*self._starts, self.count]).tolist())
+
+    def _equity(self, cash: Decimal, positions: Mapping[str, Decimal], bar: int) -> Decimal:
+        if len(positions) < WORTH_STREAMING:
+            return value(self._data, positions, self._first + bar, cash)
+        return add(cash, self._value(positions, bar))
 
     def _value(self, positions: Mapping[str, Decimal], bar: int) -> Decimal:
         """Closes are mostly read one after another, so the last valuation is carried on."""

@@ -47,7 +47,7 @@ class Portfolio:
         self._ledger = Ledger()
         self._borrow_paid = ZERO
         self._closes = Closes(data, first)
-        self._shorts: set[str] = set()
+        self._shorts: dict[str, Decimal] = {}
         self._has_changed = True  # since the last close
         self.can_be_ruined = False  # by a move in prices, as of the last close
 
@@ -58,7 +58,7 @@ class Portfolio:
     @property
     def equity(self) -> Decimal:
         """Cash plus the holdings at the last close."""
-        return add(self._cash, self._closes.last_value())
+        return self._closes.latest(self._cash)
 
     @property
     def positions(self) -> dict[str, Decimal]:
@@ -102,6 +102,10 @@ class Portfolio:
             self._marked = self._positions.copy()
         return self._marked
 
+    @property
+    def shorts(self) -> Mapping[str, Decimal]:
+        return self._shorts
+
     def position(self, symbol: str) -> Decimal:
         return self._positions.get(symbol, ZERO)
 
@@ -142,7 +146,7 @@ class Portfolio:
         else:
             self._positions.pop(symbol, None)
         if position < ZERO:
-            self._shorts.add(symbol)
+            self._shorts[symbol] = position
         elif self._shorts:
-            self._shorts.discard(symbol)
+            self._shorts.pop(symbol, None)
         self._marked, self._has_changed = None, True

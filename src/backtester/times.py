@@ -59,8 +59,8 @@ def to_index(nanos: Nanos, zone: tzinfo | None) -> pd.DatetimeIndex:
 
 def timestamps(nanos: Nanos, zone: tzinfo | None) -> Iterator[pd.Timestamp]:
     """Made in blocks, which halves their cost, but singly at first in case few are read."""
-    few, block = 32, 1024
-    singly = (pd.Timestamp(time, tz=zone) for time in nanos[:few].tolist())
+    few, block = 256, 512
+    singly = (pd.Timestamp(time, tz=zone) for time in nanos[:few].data)
     blocks = (
         to_index(nanos[start : start + block], zone).astype(object).to_numpy().tolist()
         for start in range(few, len(nanos), block)

@@ -14,10 +14,6 @@ from typing import TypeAlias
 from backtester.data import MarketData
 from backtester.money import EXACT, ONE, ZERO, add, fma, multiply
 
-# With fewer prices than this to value, preparing integers costs more than it saves.
-WORTH_SCALING = 5
-
-
 # A quantity, decimal places, and its prices in units of the last place.
 _Holding: TypeAlias = tuple[Decimal, int, Iterable[int]]
 
@@ -31,8 +27,7 @@ def value(data: MarketData, positions: Mapping[str, Decimal], tick: int, cash: D
 
 def values(data: MarketData, positions: Mapping[str, Decimal], tick: int) -> Iterator[Decimal]:
     """Of the positions at their last closes, at every time from `tick` on."""
-    scaled, totals = _split(data, positions, tick, ZERO, len(positions) >= WORTH_SCALING)
-    return _together(scaled, totals)
+    return _together(*_split(data, positions, tick, ZERO))
 
 
 def equities(
@@ -41,7 +36,7 @@ def equities(
     """The floats nearest to cash plus `values`, for so many bars."""
     if not positions:
         return repeat(float(cash), bars)
-    scaled, totals = _split(data, positions, tick, cash, len(positions) * bars >= WORTH_SCALING)
+    scaled, totals = _split(data, positions, tick, cash)
     if len(scaled) == len(positions) and _fit_floats(cash, *positions.values()):
         sums, places = _summed([*scaled, (cash, 0, repeat(1))])
         return map(truediv, sums, repeat(10**places, bars))
@@ -54,14 +49,14 @@ def _fit_floats(*amounts: Decimal) -> bool:
 
 
 def _split(
-    data: MarketData, positions: Mapping[str, Decimal], tick: int, cash: Decimal, scale: bool
+    data: MarketData, positions: Mapping[str, Decimal], tick: int, cash: Decimal
 ) -> tuple[list[_Holding], Iterator[Decimal]]:
     """The holdings to sum as integers, and the cash plus the others."""
     scaled: list[_Holding] = []
     products: list[Iterator[Decimal]] = []
     for symbol, quantity in positions.items():
         marks = data.marks[symbol]
-        if scale and marks.scaled:
+        if marks.scaled:
             places, prices = marks.scaled
             scaled.append((quantity, places, prices[tick:]))
         else:

@@ -12,11 +12,11 @@ from backtester.execution import exits
 from backtester.execution.books import Books
 from backtester.execution.costs import borrow_fee, cost_of
 from backtester.execution.fills import Bar, rest_of_bar, touch
-from backtester.execution.funding import exposure, require_funded
+from backtester.execution.funding import require_funded
 from backtester.execution.orders import FILLED, Order, OrderState, ShareOrder, TargetOrder
 from backtester.execution.sizing import UNLIMITED, Sizer
 from backtester.execution.tape import Allowance
-from backtester.money import ZERO, add, spell, subtract
+from backtester.money import ZERO, add, fma, spell, subtract
 from backtester.risk.rules import Intent
 
 
@@ -32,7 +32,7 @@ class Broker:
         self._last_price: dict[str, Decimal] = {}  # of this bar's fills, before slippage
         self._sizer = Sizer(
             self._tape.open,
-            lambda leg: cost_of(self._tape.quote(leg, self._tape.open(leg.symbol))),
+            lambda leg: cost_of(self._tape.quote(leg, self._tape.open(leg[0]))),
             self._tape.lot,
             books.settings.shorting,
             lambda symbol, side: self._tape.allowance(symbol, side).quantity,
@@ -74,10 +74,11 @@ class Broker:
 
     def charge_borrow(self, nanos: int) -> None:
         """Pay for carrying the shorts from the last close for this long."""
-        shorts = {s: quantity for s, quantity in self._portfolio.held.items() if quantity < ZERO}
-        if shorts and (shorting := self._books.settings.shorting):
-            value = exposure(shorts, self._tape.close).short
-            self._portfolio.pay_borrow(borrow_fee(value, shorting.borrow_bps, nanos))
+        if self._portfolio.shorts and (shorting := self._books.settings.shorting):
+            owed = ZERO
+            for symbol, quantity in self._portfolio.shorts.items():
+                owed = fma(quantity.copy_negate(), self._clock.latest(symbol, "close"), owed)
+            self._portfolio.pay_borrow(borrow_fee(owed, shorting.borrow_bps, nanos))
 
     def _in_order_reached(self, resting: list[ShareOrder]) -> list[ShareOrder]:
         """The price is taken to move against the position first, and meets the nearest first."""

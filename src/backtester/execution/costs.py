@@ -33,6 +33,7 @@ _Formula: TypeAlias = Callable[[Side, Decimal, Decimal, Decimal | None], Decimal
 
 # These are exact in any decimal context, and blind to volume.
 _PLAIN = {FlatCommission, BpsCommission, PerShareCommission, FixedBpsSlippage}
+_YEAR = Decimal(365 * DAY)
 
 
 def cost_of(quote: Quote) -> Decimal:
@@ -88,5 +89,5 @@ class Costs:
 
 def borrow_fee(short_value: Decimal, yearly_bps: Decimal, nanos: int) -> Decimal:
     """Calendar time over a 365-day year, rounded up to 12 significant digits."""
-    yearly = multiply(multiply(short_value, yearly_bps), BASIS_POINT)
-    return COST_ROUNDING.divide(multiply(yearly, nanos), 365 * DAY)
+    scaled = multiply(short_value, multiply(multiply(yearly_bps, BASIS_POINT), nanos))
+    return COST_ROUNDING.divide(scaled, _YEAR)

@@ -13,7 +13,7 @@ from backtester.data.calendar import Schedule
 from backtester.events import FillEvent, OrderEvent, Side
 from backtester.execution.costs import Quote
 from backtester.execution.rules import MarketRuleError, MarketRules, TradingDay, asking, lot_of
-from backtester.execution.sizing import Terms
+from backtester.execution.sizing import LegTerms
 from backtester.money import EXACT, WIDE, ZERO, not_negative, spell, to_exact, under
 from backtester.times import Nanos, local_days, to_nanos
 
@@ -68,7 +68,7 @@ class Rulebook:
         return ZERO if self._day_is_over[self._clock.tick] else self.locked(symbol)
 
     @under(WIDE)
-    def taxed(self, leg: Terms, quote: Quote) -> Quote:
+    def taxed(self, leg: LegTerms, quote: Quote) -> Quote:
         symbol, side, quantity = leg
         price, commission, slippage = quote
         value = EXACT.multiply(quantity, price)

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from decimal import Decimal
 from typing import NamedTuple, TypeAlias
 
-from backtester.events import Side
+from backtester.events import BUY, SELL, Side
 from backtester.execution.funding import exposure
 from backtester.execution.lots import Lot
 from backtester.money import ONE, ROUND_DOWN, ZERO, exact
@@ -14,7 +14,7 @@ from backtester.risk import Shorting
 SECANT_STEPS = 8
 UNLIMITED = Decimal("Infinity")
 
-Terms: TypeAlias = tuple[str, Side, Decimal]  # a Leg's, in a form that is quicker to build
+LegTerms: TypeAlias = tuple[str, Side, Decimal]  # a Leg's, in a form that is quicker to build
 
 
 class Leg(NamedTuple):
@@ -35,6 +35,7 @@ class _Increase(NamedTuple):
     closing: Decimal  # of an opposite position, in the same fill
     budget: Decimal
     closing_cost: Decimal = ZERO
+    is_cut: bool = False  # its budget was shrunk to fit
 
 
 @dataclass(frozen=True)
@@ -42,7 +43,7 @@ class Sizer:
     """Reductions come first. Each increase then pays its costs out of its own weight."""
 
     price: Callable[[str], Decimal]
-    cost: Callable[[Leg], Decimal]  # commission plus slippage
+    cost: Callable[[LegTerms], Decimal]  # commission plus slippage
     lot: Callable[[str], Lot]
     shorting: Shorting | None
     capacity: Callable[[str, Side], Decimal] = lambda symbol, side: UNLIMITED
@@ -65,7 +66,7 @@ class Sizer:
         for symbol in sorted(symbols):
             weight, position = weights.get(symbol, ZERO), held.get(symbol, ZERO)
             goal, price = abs(weight) * equity, self.price(symbol)
-            side = Side.BUY if weight > 0 else Side.SELL
+            side = BUY if weight > 0 else SELL
             if weight * position < 0 and abs(position) > self.capacity(symbol, side):
                 reductions.append(Leg(symbol, side, abs(position)))
             elif weight * position < 0:
@@ -75,7 +76,7 @@ class Sizer:
             elif (budget := goal - abs(position) * price) > 0:
                 increases.append(_Increase(symbol, side, ZERO, budget))
             elif excess := _excess(abs(position), goal, price, self.lot(symbol)):
-                reductions.append(Leg(symbol, Side.SELL if position > 0 else Side.BUY, excess))
+                reductions.append(Leg(symbol, SELL if position > 0 else BUY, excess))
 
         legs, capped = [], set()
         for wanted in sorted(reductions, key=_sells_first):
@@ -87,25 +88,26 @@ class Sizer:
                 continue
             cost = self.cost(leg)
             proceeds = -leg.side.signed(leg.quantity) * self.price(leg.symbol) - cost
-            if leg.side is Side.SELL and proceeds < min(-cash, ZERO):
+            if leg.side is SELL and proceeds < min(-cash, ZERO):
                 continue  # its fee is more than it raises and the account has
             legs.append(leg)
             cash, equity = cash + proceeds, equity - cost
             kept[leg.symbol] += leg.side.signed(leg.quantity)
 
+        if not increases:
+            return Plan(legs, frozenset(), frozenset(capped))
         equity -= sum((increase.closing_cost for increase in increases), ZERO)
         opened, underfunded = self._increase(increases, equity, kept, leverage)
         capped.update(increase.symbol for increase in increases if self._capped(increase))
         return Plan(sorted(legs + opened, key=_sells_first), underfunded, frozenset(capped))
 
-    def _most_lots(self, increase: _Increase) -> Decimal:
-        """That the budget buys before costs."""
-        return increase.budget // (self.lot(increase.symbol).step * self.price(increase.symbol))
-
     def _capped(self, increase: _Increase) -> bool:
-        if (room := self.capacity(increase.symbol, increase.side)) is UNLIMITED:
+        symbol = increase.symbol
+        if (room := self.capacity(symbol, increase.side)) is UNLIMITED:
             return False
-        return increase.closing + self._most_lots(increase) * self.lot(increase.symbol).step > room
+        step = self.lot(symbol).step
+        before_costs = increase.budget // (step * self.price(symbol)) * step
+        return increase.closing + before_costs > room
 
     def _increase(
         self,
@@ -117,33 +119,31 @@ class Sizer:
         long, short = exposure(kept, self.price)
         limit = min(leverage, self.shorting.gross_limit) if self.shorting else ONE
         funded = _within(increases, min(limit, self.max_gross) * equity - long - short)
-        sells = [increase for increase in funded if increase.side is Side.SELL]
+        sells = [increase for increase in funded if increase.side is SELL]
         legs = [self._size(increase, leverage) for increase in sells]
         # Longs are paid for in cash, which the costs of the shorts have drawn on.
         for increase, leg in zip(sells, legs, strict=True):
             equity -= self.cost(leg) - increase.closing_cost if leg.quantity else ZERO
-        buys = _within([i for i in funded if i.side is Side.BUY], equity - long)
+        buys = _within([i for i in funded if i.side is BUY], equity - long)
         legs += [self._size(increase, leverage) for increase in buys]
-        cut = {increase.symbol for increase in set(funded + buys) - set(increases)}
+        cut = {increase.symbol for increase in sells + buys if increase.is_cut}
         return [leg for leg in legs if leg.quantity], frozenset(cut)
 
     def _size(self, increase: _Increase, leverage: Decimal) -> Leg:
         """A unit of cost lowers equity by one, and so the exposure allowed by `leverage`."""
-        symbol, side, closing, budget, closing_cost = increase
+        symbol, side, closing, budget, closing_cost, _ = increase
         minimum, step = self.lot(symbol)
         lot_value = step * self.price(symbol)
 
-        def leg(lots: int) -> Leg:
-            return Leg(symbol, side, closing + lots * step)
-
         def needed(lots: int) -> Decimal:
-            return lots * lot_value + leverage * (self.cost(leg(lots)) - closing_cost)
+            cost = self.cost((symbol, side, closing + lots * step))
+            return lots * lot_value + leverage * (cost - closing_cost)
 
-        ceiling = self._most_lots(increase)
+        ceiling = budget // lot_value
         if self._capped(increase):
             ceiling = (self.capacity(symbol, side) - closing) // step
         lots = _most_affordable(needed, budget, int(ceiling))
-        return leg(lots if lots * step >= minimum else 0)
+        return Leg(symbol, side, closing + (lots if lots * step >= minimum else 0) * step)
 
 
 def _excess(held: Decimal, goal: Decimal, price: Decimal, lot: Lot) -> Decimal:
@@ -153,15 +153,19 @@ def _excess(held: Decimal, goal: Decimal, price: Decimal, lot: Lot) -> Decimal:
 
 
 def _sells_first(leg: Leg) -> bool:
-    return leg.side is Side.BUY
+    return leg.side is BUY
 
 
 def _within(increases: list[_Increase], room: Decimal) -> list[_Increase]:
     """Shrink the budgets in proportion until together they fit."""
-    wanted, room = sum((increase.budget for increase in increases), ZERO), max(room, ZERO)
+    wanted, room = sum([increase.budget for increase in increases], ZERO), max(room, ZERO)
     if wanted <= room:
         return increases
-    return [i._replace(budget=ROUND_DOWN.divide(i.budget * room, wanted)) for i in increases]
+    budgets = (ROUND_DOWN.divide(increase.budget * room, wanted) for increase in increases)
+    return [
+        increase._replace(budget=budget, is_cut=True) if budget < increase.budget else increase
+        for increase, budget in zip(increases, budgets, strict=True)
+    ]
 
 
 def _most_affordable(needed: Callable[[int], Decimal], budget: Decimal, ceiling: int) -> int:

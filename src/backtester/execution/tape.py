@@ -12,7 +12,7 @@ from backtester.execution.costs import Costs, Quote
 from backtester.execution.fills import Bar
 from backtester.execution.lots import Lot
 from backtester.execution.rulebook import Rulebook
-from backtester.execution.sizing import UNLIMITED, Terms
+from backtester.execution.sizing import UNLIMITED, LegTerms
 from backtester.money import ZERO, add, multiply, subtract, whole_lots
 from backtester.settings import Settings
 
@@ -54,7 +54,7 @@ class Tape:
     def bar(self, symbol: str) -> Bar:
         return Bar(*(self.clock.latest(symbol, field) for field in PRICES))
 
-    def quote(self, leg: Terms, price: Decimal, limit: Decimal | None = None) -> Quote:
+    def quote(self, leg: LegTerms, price: Decimal, limit: Decimal | None = None) -> Quote:
         """Slippage stops at the order's limit, and at the day's."""
         symbol, side, quantity = leg
         volume = self._volume(symbol) if self._costs.need_volume else None

@@ -14,7 +14,7 @@ from backtester.events import CancelEvent, Instruction, OrderEvent, Side, Target
 from backtester.execution import FeeModel, FixedBpsSlippage, FlatCommission, SlippageModel
 from backtester.execution.costs import Costs, cost_of
 from backtester.execution.funding import exposure
-from backtester.execution.sizing import UNLIMITED, Leg, Sizer
+from backtester.execution.sizing import UNLIMITED, Leg, LegTerms, Sizer
 from backtester.isolation.snapshot import Snapshot
 from backtester.live.account import Reading, Working, intent_of
 from backtester.live.replay import Replay
@@ -190,10 +190,10 @@ class _Ticket:
         replay, price, settings = self._replay, self._price, self._replay.settings
         costs = Costs(settings.fees, settings.slippage)
 
-        def cost(leg: Leg) -> Decimal:
-            volume = replay.clock.latest(leg.symbol, "volume")
-            known = None if volume.is_nan() else volume
-            quote = costs.quote(leg.side, leg.quantity, price(leg.symbol), known)
+        def cost(leg: LegTerms) -> Decimal:
+            symbol, side, quantity = leg
+            volume = replay.clock.latest(symbol, "volume")
+            quote = costs.quote(side, quantity, price(symbol), None if volume.is_nan() else volume)
             return cost_of(self._tape.rules.taxed(leg, quote) if self._tape.rules else quote)
 
         def net(positions: Mapping[str, Decimal]) -> Decimal:
