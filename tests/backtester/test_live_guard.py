@@ -508,6 +508,16 @@ def test_a_far_off_order_does_not_hide_a_holding(broker, held, far_off):
     assert decisions == ["sent", "max_gross_exposure", "sent"]
 
 
+@pytest.mark.parametrize("step", [1, -1], ids=["stop first", "stop last"])
+@pytest.mark.parametrize(("size", "second"), [(20, "sent"), (21, "max_position_value")])
+def test_a_stop_above_the_market_prices_the_position_whichever_came_first(
+    broker, step, size, second
+):
+    # When the stop fills, 40 shares at 125 reach the limit.
+    guard, orders = broker.guard(max_position_value=5000), [buy(20, stop=125), buy(size)]
+    assert [decision(guard, order) for order in orders[::step]] == ["sent", second]
+
+
 @pytest.mark.parametrize(
     ("terms", "second"),
     [

@@ -132,12 +132,7 @@ def _worst_case_values(holdings: Holdings, order: Sequence[Intent]) -> dict[str,
         low[intent.symbol] += 0 if intent.resting and intent.quantity > 0 else intent.quantity
         high[intent.symbol] += 0 if intent.resting and intent.quantity < 0 else intent.quantity
     adding = [i for i in (*holdings.pending, *order) if not reduces_risk(i, holdings)]
-    # A symbol that this order adds to is at the order's price. Any other is at the highest that
-    # it has, or an order far below the market would shrink the whole holding.
-    prices = {symbol: holdings.price(symbol) for symbol in holdings.positions}
-    for intent in adding:
-        prices[intent.symbol] = max(intent.price, prices.get(intent.symbol, ZERO))
-    prices |= {i.symbol: i.price for i in order if not reduces_risk(i, holdings)}
+    prices = _worst_case_prices(holdings, order, adding)
     values = {}
     for symbol in low:
         size = (
@@ -149,6 +144,22 @@ def _worst_case_values(holdings: Holdings, order: Sequence[Intent]) -> dict[str,
     for intent in adding:
         values[intent.symbol] += intent.slippage
     return values
+
+
+def _worst_case_prices(
+    holdings: Holdings, order: Sequence[Intent], adding: Sequence[Intent]
+) -> dict[str, Decimal]:
+    """The highest that a symbol has, or an order far below the market would shrink the holding.
+
+    Only where the order itself adds does its price replace the market's: it fills there or not.
+    """
+    own = {intent.symbol: intent.price for intent in order if not reduces_risk(intent, holdings)}
+    prices = {symbol: holdings.price(symbol) for symbol in holdings.positions} | own
+    for intent in adding:
+        symbol = intent.symbol
+        if symbol not in own or (intent.resting and intent.price > holdings.price(symbol)):
+            prices[symbol] = max(intent.price, prices.get(symbol, ZERO))
+    return prices
 
 
 def _require(rule: str, value: Decimal | int, limit: Decimal | int | None, of: str = "") -> None:
