@@ -69,7 +69,9 @@ class Closes:
         data, first, floats = self._data, self._first, array("d")
         stretches = self._starts, self._lengths(), self._cash, self._positions
         for start, bars, cash, positions in zip(*stretches, strict=True):
-            if bars >= WORTH_STREAMING:
+            if bars == 1 and len(positions) < WORTH_STREAMING:
+                floats.append(float(value(data, positions, first + start, cash)))
+            elif bars >= WORTH_STREAMING:
                 floats.extend(equities(data, positions, first + start, cash, bars))
             else:
                 for bar in range(start, start + bars):

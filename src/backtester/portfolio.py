@@ -13,6 +13,8 @@ from backtester.ledger import Adjustment, Ledger, Trade
 from backtester.money import ZERO, add, fma, spell, subtract
 from backtester.times import spell_time
 
+_NO_FLOOR = Decimal("-Infinity")
+
 
 class InsufficientCashError(OrderError):
     """An order that costs more than the account can spend."""
@@ -109,13 +111,16 @@ class Portfolio:
     def position(self, symbol: str) -> Decimal:
         return self._positions.get(symbol, ZERO)
 
-    def book(self, fill: FillTerms, if_covered: bool = False) -> bool:
-        """With `if_covered`, only if it leaves neither cash nor the position below zero."""
+    def book(self, fill: FillTerms) -> None:
+        self.book_if_covered(fill, _NO_FLOOR)
+
+    def book_if_covered(self, fill: FillTerms, floor: Decimal = ZERO) -> bool:
+        """Book nothing if it would leave cash or the position below `floor`."""
         _, symbol, side, quantity, price, commission, _, _ = fill
         change = quantity if side is BUY else quantity.copy_negate()
         position = add(self._positions.get(symbol, ZERO), change)
         cash = subtract(self._cash, fma(change, price, commission))
-        if if_covered and (cash < ZERO or position < ZERO):
+        if cash < floor or position < floor:
             return False
         self._cash = cash
         self._set_position(symbol, position)

@@ -67,6 +67,12 @@ class Clock:
         latest = self._tracks[symbol].times.item(self.count(symbol) - 1)
         return bool(latest == self.data.timeline.item(self.tick))
 
+    def open(self, symbol: str) -> Decimal | None:
+        """None if the symbol has no bar now."""
+        if symbol in self._unbroken:
+            return self._exact[self._tracks[symbol].values["open"].item(self.tick)]
+        return self.latest(symbol, "open") if self.has_bar(symbol) else None
+
     def previous_close(self, symbol: str) -> Decimal:
         """Of the bar before the symbol's latest."""
         self.require_listed(symbol)

@@ -167,7 +167,7 @@ class MarketData:
         track = self.tracks[symbol]
         values = np.array([track.values[field][start:stop] for field in FIELDS]).T
         index = self.index_at(self.timeline.searchsorted(track.times[start:stop]))
-        return pd.DataFrame(values, index=index, columns=_FIELD_INDEX.copy(), copy=False)
+        return pd.DataFrame(values, index=index, columns=_FIELD_INDEX.view(), copy=False)
 
     def panel(self, field: str) -> Floats:
         """Times x symbols, NaN where there is no bar."""

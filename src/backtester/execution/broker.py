@@ -50,18 +50,35 @@ class Broker:
         for order in orders:
             if not isinstance(order, ShareOrder):
                 self._rebalance(cast(TargetOrder, order))
-            elif order.is_open and self._in_session(order):
-                price = self._clock.latest(order.symbol, "open")
-                if order.limit is order.stop is order.stop_loss is order.take_profit is None:
-                    self._fill(order, price)
-                    continue
-                at_open = Bar(price, price, price, price)
-                # A partly filled entry must not go on buying once it is stopped out.
-                for exit_order in order.exits:
-                    self._work(exit_order, at_open)
-                self._work(order, at_open)
-        if not self._orders.open:
-            return
+                continue
+            price = self._clock.open(order.symbol)
+            if order.is_open and order.event.time_in_force == "day":
+                self._keep_to_its_day(order, has_bar=price is not None)
+            if price is None or not order.is_open:
+                continue
+            if order.limit is order.stop is order.stop_loss is order.take_profit is None:
+                self._fill(order, price)
+            else:
+                self._work_at_open(order, price)
+        if self._orders.open:
+            self._work_through_bar()
+
+    def charge_borrow(self, nanos: int) -> None:
+        """Pay for carrying the shorts from the last close for this long."""
+        if self._portfolio.shorts and (shorting := self._books.settings.shorting):
+            owed = ZERO
+            for symbol, quantity in self._portfolio.shorts.items():
+                owed = fma(quantity.copy_negate(), self._clock.latest(symbol, "close"), owed)
+            self._portfolio.pay_borrow(borrow_fee(owed, shorting.borrow_bps, nanos))
+
+    def _work_at_open(self, order: ShareOrder, price: Decimal) -> None:
+        at_open = Bar(price, price, price, price)
+        # A partly filled entry must not go on buying once it is stopped out.
+        for exit_order in order.exits:
+            self._work(exit_order, at_open)
+        self._work(order, at_open)
+
+    def _work_through_bar(self) -> None:
         resting = [
             o for o in self._orders.share_orders() if o.resting and self._clock.has_bar(o.symbol)
         ]
@@ -71,14 +88,6 @@ class Broker:
         for order in self._orders.share_orders() if self._daily else ():
             if order.session is not None:
                 self._expire(order)
-
-    def charge_borrow(self, nanos: int) -> None:
-        """Pay for carrying the shorts from the last close for this long."""
-        if self._portfolio.shorts and (shorting := self._books.settings.shorting):
-            owed = ZERO
-            for symbol, quantity in self._portfolio.shorts.items():
-                owed = fma(quantity.copy_negate(), self._clock.latest(symbol, "close"), owed)
-            self._portfolio.pay_borrow(borrow_fee(owed, shorting.borrow_bps, nanos))
 
     def _in_order_reached(self, resting: list[ShareOrder]) -> list[ShareOrder]:
         """The price is taken to move against the position first, and meets the nearest first."""
@@ -103,16 +112,12 @@ class Broker:
             return rest_of_bar(Side.BUY, entry, True, bar)
         return bar
 
-    def _in_session(self, order: ShareOrder) -> bool:
+    def _keep_to_its_day(self, order: ShareOrder, has_bar: bool) -> None:
         """A day order works on the day of its symbol's next bar."""
-        has_bar = self._clock.has_bar(order.symbol)
-        if order.event.time_in_force == "day":
-            today = self._now.date()
-            order.session = order.session or (today if has_bar else None)
-            if order.session not in (None, today):
-                self._expire(order)
-                return False
-        return has_bar
+        today = self._now.date()
+        order.session = order.session or (today if has_bar else None)
+        if order.session not in (None, today):
+            self._expire(order)
 
     def _expire(self, order: ShareOrder) -> None:
         self._orders.move(order, OrderState.EXPIRED, order.why(f"its day, {order.session}, ended"))
@@ -137,7 +142,7 @@ class Broker:
         paid, fee, lost = self._tape.quote((symbol, side, quantity), price, order.limit)
         fill = self._now, symbol, side, quantity, paid, fee, lost, order.id
         only_needs_cover = self._only_needs_cover and not self._books.guard.active
-        if only_needs_cover and self._portfolio.book(fill, if_covered=True):
+        if only_needs_cover and self._portfolio.book_if_covered(fill):
             self._last_price[symbol] = price
         elif not self._execute(order, [fill], {symbol: price}):
             return False

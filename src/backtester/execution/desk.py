@@ -25,23 +25,20 @@ class Desk:
     def submit(self, event: Instruction) -> None:
         self._orders.instructions.append(event)
         if isinstance(event, OrderEvent):
-            self._place_order(event)
+            order = ShareOrder(event)
+            self._orders.add(order)
+            try:
+                self.validate_order(event)
+                if self._books.guard.active:
+                    self._admit(order)
+                if self._tape.rules:
+                    self._tape.rules.require_lots(event, self._tape.position(event.symbol))
+            except OrderError as error:
+                self._books.refuse(order, error)
         elif isinstance(event, TargetEvent):
             self._place_target(event)
         else:
             self._cancel(event)
-
-    def _place_order(self, event: OrderEvent) -> None:
-        order = ShareOrder(event)
-        self._orders.add(order)
-        try:
-            self.validate_order(event)
-            if self._books.guard.active:
-                self._admit(order)
-            if self._tape.rules:
-                self._tape.rules.require_lots(event, self._tape.position(event.symbol))
-        except OrderError as error:
-            self._books.refuse(order, error)
 
     def _place_target(self, event: TargetEvent) -> None:
         order = TargetOrder(event)

@@ -50,7 +50,7 @@ OPEN, FILLED = OrderState.OPEN, OrderState.FILLED  # quicker to read than from t
 class Order:
     __slots__ = ("event", "forced", "id", "is_open", "note", "obstacle", "state")
 
-    def __init__(self, event: OrderEvent | TargetEvent, *, forced: bool = False) -> None:
+    def __init__(self, event: OrderEvent | TargetEvent, forced: bool = False) -> None:
         self.event, self.id = event, 0
         self.forced = forced  # the kill switch's own, which the strategy cannot withdraw
         self.state, self.is_open = OPEN, True

@@ -44,8 +44,7 @@ class Tape:
         """The open, or the last close of a symbol that has no bar now."""
         self._forget_earlier_bars()
         if (price := self._opens.get(symbol)) is None:
-            field = "open" if self.clock.has_bar(symbol) else "close"
-            price = self._opens[symbol] = self.clock.latest(symbol, field)
+            price = self._opens[symbol] = self.clock.open(symbol) or self.close(symbol)
         return price
 
     def close(self, symbol: str) -> Decimal:
