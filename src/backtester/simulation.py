@@ -110,7 +110,7 @@ class Simulation:
         self.settings = prepare(self.strategy, self.data, self.settings)
         if isinstance(self.strategy, Operator):
             self.settings = self.strategy.adapted(self.settings)
-        self.tape = Tape(self.clock, self.settings)
+        self.tape = Tape(self.clock, self.settings, self.portfolio.position)
         books = Books(self.tape, self.portfolio, self.book, self.guard, self.settings)
         self.desk, self._broker = Desk(books), Broker(books)
         self._registrar = Registrar(books, self.schedule, self.first)

@@ -24,9 +24,6 @@ class Books:
     guard: Guard
     settings: Settings
 
-    def __post_init__(self) -> None:
-        self.tape.position = self.portfolio.position
-
     @exact
     def holdings(
         self,

@@ -45,6 +45,8 @@ class FixedBpsSlippage:
     def fill_price(
         self, side: Side, quantity: Decimal, price: Decimal, volume: Decimal | None
     ) -> Decimal:
+        if not self.bps:
+            return price
         against = BASIS_POINT if side is BUY else _MINUS_A_POINT
         return fma(price, multiply(self.bps, against), price)
 

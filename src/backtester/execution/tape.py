@@ -26,10 +26,8 @@ _ANY = Allowance(UNLIMITED, "")
 
 
 class Tape:
-    position: Callable[[str], Decimal]  # the Books supply it
-
-    def __init__(self, clock: Clock, settings: Settings) -> None:
-        self.clock = clock
+    def __init__(self, clock: Clock, settings: Settings, position: Callable[[str], Decimal]) -> None:
+        self.clock, self.position = clock, position
         self.delisted: set[str] = set()
         self._costs = Costs(settings.fees, settings.slippage)
         self._cap, self._lot = settings.volume_cap, Lot(settings.lot, settings.lot)
