@@ -114,3 +114,15 @@ def test_a_hang_or_a_death_of_the_first_worker_is_a_finding(folder, body, cause)
     _, certificate, _ = command(folder, strategy, "--timeout", "1" if "while" in body else "60")
     assert certificate["verdict"] == "REJECT"
     assert cause in json.dumps(certificate["checks"])
+
+
+def test_the_quick_exit_loses_nothing_of_code_that_ran_in_the_parent(folder):
+    strategy = (
+        "import numpy\n"
+        "if not hasattr(numpy, 'log_file'):\n"
+        "    numpy.log_file = open('log', 'w')\n"
+        "    numpy.log_file.write('kept')\n"
+        "def signal(df): return df['close'] * 0\n"
+    )
+    command(folder, strategy, "--timeout", "0")
+    assert (folder / "log").read_text() == "kept"

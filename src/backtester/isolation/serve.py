@@ -13,11 +13,12 @@ from typing import IO, Any
 
 from backtester.isolation import wire
 from backtester.isolation.memory import keep_freed_memory, limit_memory
+from backtester.isolation.spare import CAN_FORK
 
 
 def serve() -> None:
     # The pipes move aside, so that the user's input() and print() cannot disturb them.
-    requests, replies = os.fdopen(os.dup(0), "rb"), os.fdopen(os.dup(1), "wb")
+    requests, replies = os.fdopen(os.dup(0), "rb"), os.fdopen(os.dup(1), "wb", wire.BUFFER)
     os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
     os.dup2(2, 1)
     _leave_with_parent()
@@ -33,7 +34,7 @@ def serve() -> None:
     keep_freed_memory()
     limit_memory(terms.max_memory_mb)
     wire.send(replies, wire.encode(None))
-    answer = _answer_in_child if terms.process_per_call and wire.CAN_FORK else _answer
+    answer = _answer_in_child if terms.process_per_call and CAN_FORK else _answer
     while (request := wire.receive(requests)) is not None:
         answer(handler, request, replies)
 

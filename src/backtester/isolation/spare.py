@@ -5,17 +5,19 @@ only a short cut: wherever it does not apply, workers are started as usual.
 """
 
 import atexit
+import contextlib
 import gc
 import importlib
 import os
 import signal
-import subprocess
 import sys
 import time
 import warnings
 from collections.abc import Iterable
 
 HASH_SEED = {"PYTHONHASHSEED": "0"}  # so that all workers order sets alike
+# macOS can fork, but its system libraries do not survive it.
+CAN_FORK = sys.platform == "linux" and hasattr(os, "fork")
 
 
 class Spare:
@@ -37,6 +39,7 @@ class Spare:
             os.kill(self.pid, signal.SIGKILL)
 
     def wait(self, timeout: float | None = None) -> None:
+        """If the time runs out, `returncode` stays None."""
         started = time.monotonic()
         while self.returncode is None:
             try:
@@ -46,7 +49,7 @@ class Spare:
             if ended:
                 self.returncode = os.waitstatus_to_exitcode(status)
             elif timeout is not None and time.monotonic() - started > timeout:
-                raise subprocess.TimeoutExpired("worker", timeout)
+                return
             else:
                 time.sleep(0.005)
 
@@ -54,23 +57,22 @@ class Spare:
 _spares: list[Spare] = []
 
 
-def keep_spare(modules: Iterable[str]) -> None:
+def keep_spare(modules: Iterable[str]) -> Spare | None:
     """For the first lines of a command, which it may start again to fix the hash seed.
 
     `modules` are those that both sides will need.
     """
-    # macOS can fork, but its system libraries do not survive it.
-    if sys.platform != "linux" or "numpy" in sys.modules:
-        return
-    try:
+    if not CAN_FORK or "numpy" in sys.modules:
+        return None
+    with contextlib.suppress(OSError):
         if not HASH_SEED.keys() & os.environ.keys():
             os.execve(sys.executable, [sys.executable, *sys.orig_argv[1:]], os.environ | HASH_SEED)
         if not sys.flags.hash_randomization:
             _import_for_good([*modules, "backtester.isolation.serve"])
             _spares.append(Spare())
             atexit.register(_dismiss)
-    except OSError:
-        return
+            return _spares[-1]
+    return None
 
 
 def take_spare() -> Spare | None:

@@ -1,18 +1,14 @@
 """Messages between a worker and its parent, which must not run what a worker sends."""
 
 import io
-import os
 import pickle
-import sys
 from collections.abc import Collection
 from typing import IO, Any
 
 import numpy as np
 
 CHUNK = 2**24
-
-# macOS can fork, but its system libraries do not survive it.
-CAN_FORK = sys.platform == "linux" and hasattr(os, "fork")
+BUFFER = 2**16  # a message that fits is one write, so it wakes the other side once
 
 
 def send(stream: IO[bytes], message: bytes) -> None:

@@ -15,7 +15,7 @@ from typing import IO, Any
 from backtester.errors import ProbationError
 from backtester.isolation import wire
 from backtester.isolation.snapshot import Snapshot
-from backtester.isolation.spare import HASH_SEED, Spare, take_spare
+from backtester.isolation.spare import CAN_FORK, HASH_SEED, Spare, take_spare
 
 STARTUP_SECONDS = 300
 BOOT = "import sys; sys.path[:] = sys.argv[1:]; import backtester.isolation.serve as s; s.serve()"
@@ -56,7 +56,7 @@ class Worker:
         except BaseException:
             self.close()
             raise
-        if self._terms.process_per_call and not wire.CAN_FORK:
+        if self._terms.process_per_call and not CAN_FORK:
             self.close()
         return reply
 

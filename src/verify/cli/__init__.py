@@ -1,5 +1,8 @@
 """The `probation` command. Exit 0: passes. Exit 1: a finding. Exit 2: could not judge."""
 
+import atexit
+import contextlib
+import os
 import sys
 from typing import TYPE_CHECKING
 
@@ -15,8 +18,26 @@ __all__ = ["app", "main"]
 
 
 def main() -> None:
+    codes: list[int] = []
+    spare = None
     if sys.argv[1:2] in (["verify"], ["run"]):
-        keep_spare(["verify.subjects.strategies"])
+        atexit.register(_skip_teardown, codes)  # first, so that it runs last
+        spare = keep_spare(["verify.cli.commands", f"verify.cli.{sys.argv[1]}"])
     from verify.cli.commands import app
 
-    app(prog_name="probation")
+    try:
+        app(prog_name="probation")
+    except SystemExit as ending:
+        # Unless the worker has served, the user's code may have left files open in this process.
+        if spare and spare.returncode is not None and isinstance(ending.code, int):
+            codes.append(ending.code)
+        raise
+
+
+def _skip_teardown(codes: list[int]) -> None:
+    """Python would take a thousand modules apart, only for the system to free them anyway."""
+    if codes:
+        with contextlib.suppress(OSError, ValueError):  # Python's own exit reports these
+            sys.stdout.flush()
+            sys.stderr.flush()
+            os._exit(codes[0])
