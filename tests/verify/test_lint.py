@@ -408,3 +408,7 @@ def test_one_bad_file_does_not_hide_the_others_hints(tmp_path):
     assert result.exit_code == 2
     assert "backward-fill" in result.stdout
     assert "a.py, line 1" in result.stderr
+
+
+def test_an_empty_index_does_not_stop_the_lint():
+    assert found("for i in range(9):\n    cell(i)[()] = x[i + 1]\n") == [("next-row", 2)]

@@ -65,6 +65,11 @@ def as_call(node: ast.AST | None, program: Program) -> Call | None:
     return Call(node, program, getattr(node.func, "id", ""), "", None)
 
 
+def rows_of(index: ast.expr) -> ast.expr:
+    """The `i` of `x[i]` or of `x[i, j]`."""
+    return index.elts[0] if isinstance(index, ast.Tuple) and index.elts else index
+
+
 def upstream(node: ast.expr | None, program: Program) -> Iterator[ast.expr]:
     """The steps that led to a value, latest first, through variables."""
     seen = set()

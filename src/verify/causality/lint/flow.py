@@ -24,7 +24,7 @@ def downstream(
         if isinstance(user, ast.Subscript) and user.slice is value:
             continue  # a key picks values but is not one
         following: list[ast.AST] = [user] if isinstance(user, ast.expr | ast.keyword) else []
-        for target in _targets(value, user):
+        for target in _targets(user):
             following += program.readers.get(target, [])
         pending += [each for each in following if each not in seen]
         seen.update(following)
@@ -38,7 +38,7 @@ def _is_reported(node: ast.AST, program: Program) -> bool:
     )
 
 
-def _targets(value: ast.AST, user: ast.AST) -> list[ast.expr]:
+def _targets(user: ast.AST) -> list[ast.expr]:
     match user:
         case ast.Assign(targets):
             return [part for target in targets for part in getattr(target, "elts", [target])]

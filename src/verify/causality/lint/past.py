@@ -3,7 +3,7 @@
 import ast
 import re
 
-from verify.causality.lint.calls import Call, as_call, calls_upstream
+from verify.causality.lint.calls import Call, as_call, calls_upstream, rows_of
 from verify.causality.lint.program import Binding, Function, Program
 
 EVENT_METHODS = {"on_market_event", "next"}
@@ -135,8 +135,7 @@ def _call_taking(node: ast.expr, program: Program) -> Call | None:
 
 def _is_current_row(rows: ast.expr, program: Program) -> bool:
     """`wide.loc[day]` in a loop over days, but not `df[name]` in a loop over columns."""
-    if isinstance(rows, ast.Tuple) and rows.elts:
-        rows = rows.elts[0]
+    rows = rows_of(rows)
     bound = program.binding(rows.left if isinstance(rows, ast.BinOp) else rows)
     if bound is None or bound.loop is None:
         return False
@@ -151,8 +150,7 @@ def _is_past_item(items: ast.expr, program: Program) -> bool:
 
 
 def _cuts_off_future(rows: ast.expr, program: Program, or_training: bool) -> bool:
-    if isinstance(rows, ast.Tuple) and rows.elts:
-        rows = rows.elts[0]
+    rows = rows_of(rows)
     if or_training and TRAINING_NAME.search(getattr(rows, "id", "")):
         return True
     match program.resolve(rows):

@@ -3,7 +3,7 @@
 import ast
 
 from verify.causality.lint.broadcast import is_broadcast
-from verify.causality.lint.calls import as_call
+from verify.causality.lint.calls import as_call, rows_of
 from verify.causality.lint.past import GROUPINGS, is_counter, is_past, pending_call
 from verify.causality.lint.program import Binding, Program
 from verify.causality.lint.rules.rule import Family
@@ -14,7 +14,7 @@ rules = Family()
 def _rows_read(node: ast.expr) -> ast.expr | None:
     if not isinstance(node, ast.Subscript) or not isinstance(node.ctx, ast.Load):
         return None
-    return next(iter(node.slice.elts), None) if isinstance(node.slice, ast.Tuple) else node.slice
+    return rows_of(node.slice)
 
 
 def _lead(node: ast.expr | None, program: Program) -> tuple[Binding, float] | None:
@@ -60,9 +60,8 @@ def _current_bar(counter: Binding, program: Program) -> float:
     written = []
     for read in program.readers.get(counter.target, []):
         for outer in program.ancestors(read):
-            if isinstance(outer, ast.Subscript) and isinstance(outer.ctx, ast.Store):
-                rows = outer.slice.elts[0] if isinstance(outer.slice, ast.Tuple) else outer.slice
-                if lead := _lead(rows, program):
+            match outer:
+                case ast.Subscript(_, at, ast.Store()) if lead := _lead(rows_of(at), program):
                     written.append(lead[1])
     return max(0, min(written, default=0))
 
