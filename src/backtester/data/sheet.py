@@ -44,6 +44,7 @@ class Provenance:
     notes: tuple[str, ...] = ()  # what was tidied or noticed when reading
     stamps: Literal["open", "close"] | None = None  # the end of an intraday bar that names it
     includes: frozenset[str] = frozenset()  # "splits", "dividends": already in the prices
+    adjustable: bool = False  # when read, it had an adjusted close that differs and was not applied
 
 
 @dataclass(frozen=True, eq=False)

@@ -14,7 +14,6 @@ from verify.fingerprints.tables import checked
 
 KEYS = {"results": ("signal", "factor")}
 SYMBOLS = "symbol", "ticker"
-ADJUSTED_CLOSE_DIFFERS = "The adjusted close differs"  # how the reader's note begins
 
 
 def read_study_table(kind: str, path: Path, options: ReadOptions) -> pd.DataFrame:
@@ -37,10 +36,17 @@ def read_prices(path: Path, options: ReadOptions) -> tuple[pd.DataFrame, list[st
     if len(data.symbols) == 1:
         raise DataError(f"A study compares stocks, and {path} has one. Give it a symbol column.")
     prices = data.to_frame()
-    notes = [note for note in data.notes if not note.startswith(ADJUSTED_CLOSE_DIFFERS)]
-    if len(notes) < len(data.notes):
-        prices["adj_close"] = read_market_data(path, adjust=True, **spelling).to_frame()["close"]
-    return prices, notes
+    if not data.sheet.provenance.adjustable:
+        return prices, list(data.notes)
+    try:
+        adjusted = read_market_data(path, adjust=True, **spelling)
+    except DataError:
+        raise DataError(
+            f"{path} has an adjusted close above zero for only some of its bars. A study takes "
+            "its returns from that column, so fill it in everywhere or remove it."
+        ) from None
+    prices["adj_close"] = adjusted.to_frame()["close"]
+    return prices, [note for note in data.notes if note in adjusted.notes]  # less advice to adjust
 
 
 def _has_only_closes(path: Path, options: ReadOptions) -> bool:

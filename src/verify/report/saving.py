@@ -5,7 +5,6 @@ import io
 import json
 import os
 from collections.abc import Iterator
-from dataclasses import asdict
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 from zoneinfo import ZoneInfo
@@ -147,7 +146,8 @@ def _layout(data: MarketData) -> Any:
             "bar_length": sheet.uncut_bar_length,
             "zoneinfo": data.zone.key if isinstance(data.zone, ZoneInfo) else None,
             "intraday": sheet.uncut_is_intraday,
-            **asdict(sheet.provenance),
+            "notes": sheet.provenance.notes,
+            "stamps": sheet.provenance.stamps,
             "includes": sorted(sheet.provenance.includes),
         }
     )

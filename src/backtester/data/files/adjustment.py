@@ -21,7 +21,8 @@ def actions_included(layout: Layout, adjust: bool) -> frozenset[str]:
     return frozenset({"splits"}) if "adj_close" in layout.blocks[0].prices else _BOTH
 
 
-def note_adjusted_close(table: Table, layout: Layout, numbers: dict[int, Floats]) -> None:
+def note_adjusted_close(table: Table, layout: Layout, numbers: dict[int, Floats]) -> bool:
+    """Whether it differs from the close."""
     pairs = [
         (numbers[block.prices["adj_close"]], numbers[block.prices["close"]])
         for block in layout.blocks
@@ -34,6 +35,7 @@ def note_adjusted_close(table: Table, layout: Layout, numbers: dict[int, Floats]
             f"The adjusted close differs from the close on {count:,} of the bars. The unadjusted "
             "prices trade; pass adjust=True (--adjust) to scale them to the adjusted close."
         )
+    return bool(count)
 
 
 def adjusted_prices(

@@ -75,6 +75,7 @@ def join_sheets(folder: Path, sheets: Mapping[Path, Sheet], options: ReadOptions
         notes=notes,
         stamps=options.stamps,
         includes=frozenset().union(*(sheet.provenance.includes for sheet in sheets.values())),
+        adjustable=any(sheet.provenance.adjustable for sheet in sheets.values()),
     )
     return replace(joined, provenance=provenance)
 

@@ -24,9 +24,8 @@ def read_sheet(table: Table, options: ReadOptions) -> Sheet:
     parsed, rows, decimal = _parse(table, options)
     layout, frame = parsed.layout, table.frame
     tracks = find_tracks(parsed, rows, options)
-    if not options.adjust:
-        note_adjusted_close(table, layout, dict(parsed.numbers))
-    elif adjusted := adjusted_prices(table, layout, dict(parsed.numbers), rows):
+    adjustable = not options.adjust and note_adjusted_close(table, layout, dict(parsed.numbers))
+    if options.adjust and (adjusted := adjusted_prices(table, layout, dict(parsed.numbers), rows)):
         parsed = replace(parsed, numbers={**parsed.numbers, **adjusted})
         tracks = {symbol: _reread(track, parsed) for symbol, track in tracks.items()}
         frame = frame.copy(deep=False)
@@ -47,6 +46,7 @@ def read_sheet(table: Table, options: ReadOptions) -> Sheet:
             notes=tuple(dict.fromkeys(table.notes)),
             stamps=options.stamps,
             includes=actions_included(layout, options.adjust),
+            adjustable=adjustable,
         ),
     )
     return _tidied(sheet, parsed, decimal, options) if table.is_file else sheet
