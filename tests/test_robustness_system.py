@@ -206,7 +206,7 @@ def test_verify_needs_neither_fork_nor_unix_signals_nor_utf_8(project, monkeypat
     ascii_only = {"LC_ALL": "C", "PYTHONUTF8": "0", "PYTHONCOERCECLOCALE": "0"}
     for name, value in {**ascii_only, "PYTHONPATH": str(project)}.items():
         monkeypatch.setenv(name, value)
-    start = "from verify.cli import app; app()"
+    start = "from verify.cli import main; main()"
     command = [sys.executable, "-c", start, *VERIFY, "--max-calls", "10", "--save", "out"]
     outcome = subprocess.run(command, capture_output=True, timeout=120)
     assert (outcome.returncode, outcome.stderr) == (1, b"")
@@ -215,9 +215,20 @@ def test_verify_needs_neither_fork_nor_unix_signals_nor_utf_8(project, monkeypat
 
 
 @pytest.mark.skipif(not Path("/dev/full").exists(), reason="needs a device that is always full")
-def test_output_that_cannot_be_written_is_no_finding(tmp_path):
+@pytest.mark.parametrize("flags", [[], ["--json"]])
+def test_output_that_cannot_be_written_is_no_finding(tmp_path, flags):
     (tmp_path / "fine.py").write_text("x = 1\n")
     with Path("/dev/full").open("w") as full:
-        command = [sys.executable, "-m", "verify", "lint", tmp_path / "fine.py", "--json"]
+        command = [sys.executable, "-m", "verify", "lint", tmp_path / "fine.py", *flags]
         done = subprocess.run(command, stdout=full, stderr=subprocess.PIPE, text=True)
+    assert (done.returncode, done.stderr.startswith("Error: Cannot write the output")) == (2, True)
+
+
+def test_a_closed_pipe_is_no_finding(tmp_path):
+    (tmp_path / "clean.json").write_text("{}")
+    reader, writer = os.pipe()
+    os.close(reader)
+    command = [sys.executable, "-m", "verify", "audit", tmp_path / "clean.json"]
+    with os.fdopen(writer, "w") as pipe:
+        done = subprocess.run(command, stdout=pipe, stderr=subprocess.PIPE, text=True)
     assert (done.returncode, done.stderr.startswith("Error: Cannot write the output")) == (2, True)

@@ -133,7 +133,8 @@ def _case(inputs: Any, data: DataLike, given: dict[str, Any], is_built: bool) ->
     options |= inputs["probes"] | given
     for name in (*MODELS, "tables", "actions"):
         if name in recorded and options.get(name) is None:
-            raise UsageError(f"The certificate has only a hash of its {name}. Pass {name}= too.")
+            how = "actions= (--actions)" if name == "actions" else f"{name}="
+            raise UsageError(f"The certificate has only a hash of its {name}. Pass {how} too.")
     costs = options.pop("fees"), options.pop("slippage")
     case = Case.checked(data, *costs, None, inputs["claims"], None, options)
     return replace(

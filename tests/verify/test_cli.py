@@ -2,6 +2,7 @@ import json
 import re
 from decimal import Decimal
 
+import click
 import pytest
 from arch.data import nasdaq
 from click.testing import CliRunner
@@ -9,6 +10,7 @@ from click.testing import CliRunner
 from backtester.data.synthetic import planted_trend
 from helpers import ROOT, TWO_SYMBOLS
 from verify.cli import app
+from verify.cli.commands import COMMANDS
 
 COSTS = ["--fee-bps", "1", "--slippage-bps", "5"]
 CROSS, PEEK = ROOT / "examples/moving_average.py", ROOT / "examples/peeking.py"
@@ -204,3 +206,36 @@ def test_search_flags_that_make_no_sense_are_refused(trending, flags, message):
     outcome = probation("verify", CROSS, *trending, *flags, *SMALL)
     assert outcome.exit_code == 2
     assert message in json.loads(outcome.stdout)["error"]
+
+
+def flags_in(text):
+    return set(re.findall(r"--[a-z][a-z-]*", text))
+
+
+@pytest.mark.parametrize("name", COMMANDS)
+def test_the_manual_gives_each_command_the_flags_that_it_has(name):
+    _, command, _ = app.resolve_command(click.Context(app), [name])
+    flags = flags_in(" ".join(o for p in command.params for o in p.opts + p.secondary_opts))
+    listing, _, shared, own = (ROOT / "docs/cli.md").read_text("utf-8").split("\n## ")
+    rows = [line.split("|") for line in shared.splitlines() if line.startswith("| `")]
+    promised = flags_in("".join(row[1] for row in rows if name in row[3].strip("` ").split()))
+    assert promised == flags & flags_in("".join(row[1] for row in rows))
+    entry = re.search(rf"^\|[^|]*`{name}[ `].*", listing, re.MULTILINE)[0]
+    pages = [(ROOT / "docs" / p).read_text("utf-8") for p in re.findall(r"\((\S+\.md)", entry)]
+    assert flags - promised <= flags_in(own if name == "verify" else "".join(pages))
+
+
+def test_a_folder_is_refused_as_the_certificate_before_the_work(on_file, tmp_path):
+    outcome = on_file(FLAT, *COSTS, "--out", tmp_path)
+    assert (outcome.exit_code, outcome.stdout) == (2, "")
+    assert "it is a folder" in outcome.stderr
+
+
+def test_a_recheck_names_the_flags_that_it_needs_and_those_that_it_ignores(on_file, tmp_path):
+    (tmp_path / "a.csv").write_text("date,symbol,dividend\n2024-01-10,AAA,0.25\n")
+    actions, saved = ("--actions", tmp_path / "a.csv"), tmp_path / "c.json"
+    on_file(FLAT, *COSTS, *actions, "--max-calls", 10, "--out", saved)
+    assert "--actions" in on_file(FLAT, "--recheck", saved).stderr
+    again = on_file(FLAT, "--recheck", saved, *actions, "--param", "w=1")
+    assert again.exit_code == 0
+    assert "Ignored --param: " in again.stderr

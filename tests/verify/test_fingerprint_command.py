@@ -22,7 +22,7 @@ def run(*flags):
 def test_the_synthetic_study_is_shown_drawn_and_saved(tmp_path):
     saved, picture = tmp_path / "saved.json", tmp_path / "shifts.svg"
     size = "--firms", 20, "--index-size", 10, "--years", 4
-    done = run(*size, "--save", saved, "--plot", picture)
+    done = run(*size, "--out", saved, "--plot", picture)
     assert done.exit_code == 0, done.output
     assert "CAGR owed to the mistake" in done.stdout
     assert "exactly 0" in picture.read_text()
@@ -40,8 +40,9 @@ def test_files_as_people_save_them_give_the_same_study_as_frames(tmp_path):
     headers = {"symbol": "Ticker", "filed": "Filing Date", "net_income": "Net Income"}
     for name in "filings", "members":
         market[name].rename(columns=headers).to_csv(tmp_path / name, index=False, **german)
-    flags = [part for name in market for part in (f"--{name}", tmp_path / name)]
-    done = run(*flags, "--no-portfolio", "--json")
+    tables = market.keys() - {"prices"}
+    flags = [part for name in tables for part in (f"--{name}", tmp_path / name)]
+    done = run("--data", tmp_path / "prices", *flags, "--no-portfolio", "--json")
     assert json.loads(done.stdout)["t"] == run_study(market, portfolio=False).t.to_dict()
 
 
@@ -55,9 +56,21 @@ def test_prices_keep_their_adjusted_close_and_need_only_a_close(tmp_path):
         assert prices[["close", "adj_close"]].to_numpy().tolist() == [[10.5, 5.25], [10.5, 10.5]]
 
 
+def test_a_folder_of_prices_keeps_its_adjusted_close_too(tmp_path):
+    days = pd.bdate_range("2024-01-01", periods=3, name="Date")
+    bars = pd.DataFrame(10.5, days, ["Open", "High", "Low", "Close", "Adj Close"])
+    bars.assign(**{"Adj Close": 5.25}).to_csv(tmp_path / "A.csv")
+    bars.to_csv(tmp_path / "B.csv")
+    prices, notes = read_prices(tmp_path, ReadOptions())
+    assert prices.groupby("symbol")["adj_close"].last().tolist() == [5.25, 10.5]
+    assert notes == []
+    bars.drop(columns="Adj Close").to_csv(tmp_path / "B.csv")
+    assert "only some of its bars" in run("--data", tmp_path).stderr
+
+
 def test_an_ambiguous_date_is_refused_until_its_order_is_given(tmp_path):
     (path := tmp_path / "members.csv").write_text("symbol,start,end\nA,01/02/2020,\n")
-    assert "--dayfirst" in run("--prices", "unread", "--members", path).stderr
+    assert "--dayfirst" in run("--data", "unread", "--members", path).stderr
     members = read_study_table("members", path, ReadOptions(dayfirst=True))
     assert members["start"].tolist() == [pd.Timestamp("2020-02-01")]
 
@@ -88,11 +101,11 @@ def test_a_diagnosis_exits_1_for_survivorship(which, code, score, tmp_path):
     ("flags", "words"),
     [
         ("--diagnose t.csv", "needs --diagnose TABLE, --fingerprints"),
-        ("--diagnose t.csv --fingerprints f --universe X --prices p", "runs no study"),
-        ("--filings f.csv", "need --prices too"),
-        ("--prices p.csv --save f.json", "--save needs --universe"),
+        ("--diagnose t.csv --fingerprints f --universe X --data p", "runs no study"),
+        ("--filings f.csv", "need --data too"),
+        ("--data p.csv --out f.json", "--out needs --universe"),
         ("--plot shifts.doc", "ends in .png"),
-        ("--save absent/f.json", "a folder that exists"),
+        ("--out absent/f.json", "no such folder"),
         ("--firms 10", "needs that many firms"),
     ],
 )

@@ -1,15 +1,16 @@
 """`probation audit`."""
 
 import dataclasses
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Annotated
 
 from click.exceptions import Exit
-from rich.console import Console
+from rich.text import Text
 
 from backtester.agents.audit import Audit, Finding
 from backtester.agents.audit import audit as search
-from verify.cli.console import FINDING, show_json, working
+from verify.cli.console import FINDING, show, show_json, working
 from verify.cli.flags import Argument, Option
 from verify.cli.options import Json
 from verify.report.terminal import text
@@ -32,27 +33,24 @@ def audit(
         facts = {"clean": result.clean, "names_checked": names is not None}
         show_json(facts | dataclasses.asdict(result))
     else:
-        _show(result, names is not None)
+        show(*_lines(result, names is not None), wrap=False)
     if not result.clean:
         raise Exit(FINDING)
 
 
-def _show(result: Audit, names_checked: bool) -> None:
-    console = Console(highlight=False, soft_wrap=True)
-    _list(console, "Findings", result.findings, "red")
-    _list(console, "Ambiguous, and not counted", result.ambiguous, "yellow")
+def _lines(result: Audit, names_checked: bool) -> Iterator[Text]:
+    yield from _listed("Findings", result.findings, "red")
+    yield from _listed("Ambiguous, and not counted", result.ambiguous, "yellow")
     if result.clean:
-        console.print(
-            text("Clean. This covers spellings only: a model may still recognise a firm.")
-        )
+        yield text("Clean. This covers spellings only: a model may still recognise a firm.")
     if not names_checked:
-        console.print(text("Tickers and aliases were not checked: list them in --names FILE."))
+        yield text("Tickers and aliases were not checked: list them in --names FILE.")
 
 
-def _list(console: Console, title: str, findings: tuple[Finding, ...], colour: str) -> None:
+def _listed(title: str, findings: tuple[Finding, ...], colour: str) -> Iterator[Text]:
     if findings:
-        console.print(text(f"{title}: {len(findings):,}", f"bold {colour}"))
+        yield text(f"{title}: {len(findings):,}", f"bold {colour}")
     for found in findings[:MOST_SHOWN]:
-        console.print(text(f"  {found.file}, {found.where}: {found.kind} {found.text!r}"))
+        yield text(f"  {found.file}, {found.where}: {found.kind} {found.text!r}")
     if len(findings) > MOST_SHOWN:
-        console.print(text(f"  and {len(findings) - MOST_SHOWN:,} more, which --json lists."))
+        yield text(f"  and {len(findings) - MOST_SHOWN:,} more, which --json lists.")

@@ -18,7 +18,7 @@ from verify.cli.broker_tables import read_tables
 from verify.cli.console import CANNOT_JUDGE, FINDING, stop, working
 from verify.cli.flags import Argument, Option
 from verify.cli.options import Prices
-from verify.cli.verify import Outputs
+from verify.cli.outputs import Outputs
 from verify.report.report import Report
 
 # Long enough to fail on bad input before serving, and short of a client's patience.

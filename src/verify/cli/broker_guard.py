@@ -14,7 +14,7 @@ from verify.cli.broker_console import protocol_output
 from verify.cli.broker_options import ProfileName
 from verify.cli.console import show
 from verify.cli.flags import Argument, Option
-from verify.cli.options import literal
+from verify.cli.options import LimitsFile, literal
 from verify.cli.settings_files import read_limits
 from verify.report.terminal import text
 
@@ -23,7 +23,7 @@ def guard(
     command: Annotated[list[str], Argument(help="After --: your broker's stdio MCP server.")],
     state: Annotated[Path, Option(help="The file of the counters and the kill switch.")],
     profile: ProfileName,
-    limits: Annotated[Path | None, Option(help="Risk limits, as a TOML file.")] = None,
+    limits: LimitsFile = None,
     certificate: Annotated[Path | None, Option(help="Or: the limits certified here.")] = None,
     allow: Annotated[
         list[str] | None, Option(help="Another tool to pass on unchecked; repeat for more.")

@@ -11,7 +11,7 @@ from backtester.agents.audit.files import read_names
 from backtester.agents.tool import Json
 from backtester.agents.tools import Tools, schemas
 from verify.cli.flags import Option
-from verify.cli.options import Backtest, JournalFile, parsed_params
+from verify.cli.options import Backtest, JournalFile, TrialCount, parsed_params
 from verify.toml_files import read_text
 
 SEED_VARIABLE = "PROBATION_MASK_SEED"
@@ -131,7 +131,7 @@ class Judging:
     model_cutoff: Annotated[
         str | None, Option(help="The last date that its model may know. Later ones are judged.")
     ] = None
-    n_trials: Annotated[int | None, Option(help="Variants tried, this one included.")] = None
+    n_trials: TrialCount = None
     journal: JournalFile = None
 
     def options(self) -> dict[str, Any]:

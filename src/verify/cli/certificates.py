@@ -39,19 +39,6 @@ def recheck(
     as_json: Json = False,
 ) -> None:
     """Verify again as a certificate says, and name what differs. Exit 0 if nothing does."""
-    rerun(certificate, strategy, prices, isolation, actions, model_files, jobs, as_json)
-
-
-def rerun(
-    certificate: Path,
-    strategy: str,
-    prices: Prices,
-    isolation: Isolation,
-    actions: Path | None,
-    model_files: list[Path] | None,
-    jobs: int,
-    as_json: bool,
-) -> None:
     with working(as_json):
         outcome = rechecking.recheck(
             certificate,

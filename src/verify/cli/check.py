@@ -12,17 +12,7 @@ from click.exceptions import Exit
 from backtester.data.files import ReadOptions
 from verify.cli.console import CANNOT_JUDGE, FINDING, show, show_json, working
 from verify.cli.flags import Argument, Option
-from verify.cli.options import (
-    DateFormat,
-    DayFirst,
-    DecimalMark,
-    Encoding,
-    Json,
-    Params,
-    Probes,
-    Timezone,
-    parsed_params,
-)
+from verify.cli.options import Json, Params, Probes, Reading, parsed_params
 from verify.features import folder, replay
 from verify.features.check import check_backtesting, check_features
 from verify.features.folder import Recording, Settings
@@ -38,16 +28,8 @@ EXIT_CODES = {
 
 
 @dataclass(frozen=True)
-class Rows:
+class Rows(Reading):
     data: Annotated[Path, Option(help="A CSV or Parquet file. Its first column is the index.")]
-    dayfirst: DayFirst = None
-    date_format: DateFormat = None
-    decimal: DecimalMark = None
-    encoding: Encoding = None
-    timezone: Timezone = None
-    stamps: Annotated[
-        str | None, Option(help="open or close: keep the time of day of daily rows.")
-    ] = None
 
     def read(self) -> tuple[pd.DataFrame, tuple[str, ...]]:
         options = dict(vars(self))
@@ -107,7 +89,7 @@ def run_check(settings: Settings, rows: pd.DataFrame, running: Mapping[str, Any]
     options["params"] = parsed_params(settings.params)
     if settings.command == "check":
         return check_features(settings.code, rows, **options)
-    broker = parsed_params(settings.broker)
+    broker = parsed_params(settings.broker, "--broker")
     return check_backtesting(
         settings.code, rows, prepare=settings.prepare, broker=broker, **options
     )

@@ -1,6 +1,7 @@
 """What every command does with its output and its errors."""
 
 import contextlib
+import errno
 import os
 import sys
 import traceback
@@ -17,11 +18,23 @@ from verify.report.terminal import text
 FINDING, CANNOT_JUDGE = 1, 2
 
 
-def show(*parts: RenderableType) -> None:
-    console = Console(highlight=False)
+class _Console(Console):
+    def on_broken_pipe(self) -> None:
+        """rich would exit as a finding does."""
+        raise BrokenPipeError(errno.EPIPE, os.strerror(errno.EPIPE))
+
+
+def show(*parts: RenderableType, wrap: bool = True) -> None:
+    console = _Console(highlight=False, emoji=False, soft_wrap=not wrap)
     with _printing():
         for part in parts:
             console.print(part)
+
+
+def show_aside(message: str) -> None:
+    """On stderr."""
+    with contextlib.suppress(OSError):
+        _Console(stderr=True).print(text(message), soft_wrap=True)
 
 
 def show_json(document: Any) -> None:
@@ -31,7 +44,7 @@ def show_json(document: Any) -> None:
 
 @contextlib.contextmanager
 def _printing() -> Iterator[None]:
-    """A full disk must not exit as a finding would."""
+    """A full disk or a closed pipe must not exit as a finding would."""
     try:
         yield
         sys.stdout.flush()
@@ -43,7 +56,7 @@ def _printing() -> Iterator[None]:
 def stop(message: str, code: int, as_json: bool) -> Exit:
     if as_json:
         show_json({"error": message})
-    Console(stderr=True).print(text(f"Error: {message}"), soft_wrap=True)
+    show_aside(f"Error: {message}")
     return Exit(code)
 
 

@@ -11,11 +11,11 @@ from click.exceptions import Exit
 from backtester import BpsCommission, FixedBpsSlippage, UsageError
 from backtester.data.files import ReadOptions
 from backtester.money import to_number
-from backtester.paths import to_path
 from backtester.writing import write_atomically
 from verify.cli.console import CANNOT_JUDGE, FINDING, show, show_json, working
 from verify.cli.flags import Option
-from verify.cli.options import DateFormat, DayFirst, DecimalMark, Json
+from verify.cli.options import Json, Spelling
+from verify.cli.outputs import require_writable
 
 if TYPE_CHECKING:
     from verify.fingerprints import Diagnosis, Study
@@ -27,8 +27,7 @@ PICTURES = ".png", ".svg", ".pdf"
 @dataclass(frozen=True)
 class Files:
     prices: Annotated[
-        Path | None,
-        Option("--prices", "--data", help="Daily prices. By default, a synthetic market."),
+        Path | None, Option("--data", help="Daily prices. By default, a synthetic market.")
     ] = None
     filings: Annotated[Path | None, Option(help="symbol, period_end, filed and figures.")] = None
     members: Annotated[Path | None, Option(help="symbol, start, end: spells in the index.")] = None
@@ -61,21 +60,18 @@ class Method:
 
 
 @dataclass(frozen=True)
-class Outputs:
+class StudyOutputs:
     plot: Annotated[Path | None, Option(help="Draw the shifts: .png, .svg or .pdf.")] = None
-    save: Annotated[Path | None, Option(help="Save the fingerprints, as JSON.")] = None
+    out: Annotated[Path | None, Option(help="Save the fingerprints, as JSON.")] = None
 
-    def require_writable(self) -> None:
-        """Before the study, so that its time is not lost."""
+    def check(self) -> None:
         if self.plot and self.plot.suffix.lower() not in PICTURES:
             raise UsageError(f"--plot takes a file that ends in {', '.join(PICTURES)}.")
-        for path in filter(None, (self.plot, self.save)):
-            if to_path(path).is_dir() or not to_path(path).parent.is_dir():
-                raise UsageError(f"Cannot write {path}. Name a file in a folder that exists.")
+        require_writable(self.plot, self.out)
 
     def write(self, study: "Study") -> None:
-        if self.save:
-            study.fingerprints.save(self.save)
+        if self.out:
+            study.fingerprints.save(self.out)
         if self.plot:
             picture = io.BytesIO()
             study.plot().savefig(picture, format=self.plot.suffix[1:].lower())
@@ -86,44 +82,42 @@ def fingerprint(
     files: Files,
     synthetic: Synthetic,
     method: Method,
-    outputs: Outputs,
+    outputs: StudyOutputs,
+    spelling: Spelling,
     universe: Annotated[str | None, Option(help="Which stocks, such as 'FTSE 100'.")] = None,
     diagnose: Annotated[Path | None, Option(help="A table of results: signal, t.")] = None,
     fingerprints: Annotated[Path | None, Option(help="Saved ones, for --diagnose.")] = None,
     months: Annotated[int | None, Option(help="The length of that table's sample.")] = None,
-    dayfirst: DayFirst = None,
-    date_format: DateFormat = None,
-    decimal: DecimalMark = None,
     as_json: Json = False,
 ) -> None:
     """Measure what misdated filings and survivorship do to 22 signals, or diagnose a table."""
     answer: Study | Diagnosis
     code = 0
     with working(as_json):
-        keywords: Any = {"dayfirst": dayfirst, "date_format": date_format, "decimal": decimal}
-        spelling = ReadOptions(**keywords)
+        reading = ReadOptions(**vars(spelling))
         if diagnose or fingerprints or months is not None:
             if not (diagnose and fingerprints and universe):
                 raise UsageError(
-                    "A diagnosis needs --diagnose TABLE, --fingerprints FILE (from --save) and "
+                    "A diagnosis needs --diagnose TABLE, --fingerprints FILE (from --out) and "
                     "--universe NAME, the stocks that the table was measured on."
                 )
-            if (files, synthetic, method, outputs) != (Files(), Synthetic(), Method(), Outputs()):
-                raise UsageError("--diagnose runs no study. Run that first, with --save.")
-            answer = _diagnosis(diagnose, fingerprints, universe, months, spelling)
+            defaults = Files(), Synthetic(), Method(), StudyOutputs()
+            if (files, synthetic, method, outputs) != defaults:
+                raise UsageError("--diagnose runs no study. Run that first, with --out.")
+            answer = _diagnosis(diagnose, fingerprints, universe, months, reading)
             code = EXIT_CODES.get(answer.strength, 0)
         else:
-            outputs.require_writable()
-            if outputs.save and files.prices and not universe:
-                raise UsageError("--save needs --universe NAME, which a diagnosis must match.")
-            answer = _study(files, synthetic, method, universe, spelling)
+            outputs.check()
+            if outputs.out and files.prices and not universe:
+                raise UsageError("--out needs --universe NAME, which a diagnosis must match.")
+            answer = _study(files, synthetic, method, universe, reading)
             outputs.write(answer)
     show_json(answer.to_dict()) if as_json else show(answer)
     raise Exit(code)
 
 
 def _study(
-    files: Files, synthetic: Synthetic, method: Method, universe: str | None, spelling: ReadOptions
+    files: Files, synthetic: Synthetic, method: Method, universe: str | None, reading: ReadOptions
 ) -> "Study":
     from verify.cli.fingerprint_tables import read_prices, read_study_table
     from verify.fingerprints import run_study, synthetic_market
@@ -133,13 +127,13 @@ def _study(
     tables: dict[str, pd.DataFrame] = {}
     if files.prices:
         if synthetic != Synthetic():
-            raise UsageError("--firms, --index-size and --years are not for your own --prices.")
+            raise UsageError("--firms, --index-size and --years are not for your own --data.")
         for kind, path in vars(files).items():
             if path and kind != "prices":
-                tables[kind] = read_study_table(kind, path, spelling)
-        tables["prices"], notes = read_prices(files.prices, spelling)
+                tables[kind] = read_study_table(kind, path, reading)
+        tables["prices"], notes = read_prices(files.prices, reading)
     elif files != Files():
-        raise UsageError("Your own tables need --prices too.")
+        raise UsageError("Your own tables need --data too.")
     else:
         size = {"firms": synthetic.firms, "members": synthetic.index_size, "years": synthetic.years}
         tables = synthetic_market(**size, seed=method.seed)
@@ -148,10 +142,10 @@ def _study(
 
 
 def _diagnosis(
-    table: Path, saved: Path, universe: str, months: int | None, spelling: ReadOptions
+    table: Path, saved: Path, universe: str, months: int | None, reading: ReadOptions
 ) -> "Diagnosis":
     from verify.cli.fingerprint_tables import read_study_table
     from verify.fingerprints import diagnose
 
-    results = read_study_table("results", table, spelling)
+    results = read_study_table("results", table, reading)
     return diagnose(results, saved, universe=universe, months=months)

@@ -10,6 +10,7 @@ from types import UnionType
 from typing import Any, get_args, get_origin
 
 import click
+from click.core import ParameterSource
 
 
 @dataclass(frozen=True)
@@ -44,6 +45,13 @@ class Command(click.Command):
             with formatter.section("Arguments"):
                 formatter.write_dl(rows)
         super().format_options(ctx, formatter)
+
+
+def flags_unknown_to(function: Callable[..., None]) -> list[str]:
+    """Among those that the running command was given."""
+    ctx, known = click.get_current_context(), {parameter.name for parameter in _inputs(function)}
+    given = {n for n in ctx.params if ctx.get_parameter_source(n) is ParameterSource.COMMANDLINE}
+    return [flag.opts[0] for flag in ctx.command.params if flag.name in given - known]
 
 
 def _inputs(function: Any) -> Iterator[inspect.Parameter]:

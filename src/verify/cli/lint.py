@@ -7,12 +7,12 @@ from pathlib import Path
 from typing import Annotated
 
 from click.exceptions import Exit
-from rich.console import Console
+from rich.text import Text
 
 from backtester import UsageError
 from verify.causality.lint import Hint, lint_file
 from verify.causality.lint.cells import SUFFIXES
-from verify.cli.console import CANNOT_JUDGE, FINDING, show_json, working
+from verify.cli.console import CANNOT_JUDGE, FINDING, show, show_aside, show_json, working
 from verify.cli.flags import Argument, Option
 from verify.cli.options import Json
 from verify.report.terminal import text
@@ -40,9 +40,10 @@ def lint(
         document = {"files": read, "hints": [dataclasses.asdict(hint) for hint in hints]}
         show_json(document | ({"error": "\n".join(errors)} if errors else {}))
     elif read:
-        _show(hints, read)
+        # Unwrapped, so that a terminal can link the place and the code can be searched for.
+        show(*_lines(hints, read), wrap=False)
     for message in errors:
-        Console(stderr=True).print(text(f"Error: {message}"), soft_wrap=True)
+        show_aside(f"Error: {message}")
     if errors:
         raise Exit(CANNOT_JUDGE)
     if strict and hints:
@@ -68,19 +69,15 @@ def _is_the_users(folder: Path) -> bool:
     return not (is_environment or folder.name.startswith(".") or folder.name in NOT_THE_USERS)
 
 
-def _show(hints: list[Hint], files: int) -> None:
-    # Unwrapped, so that a terminal can link the place and the code can be searched for.
-    console = Console(highlight=False, soft_wrap=True)
+def _lines(hints: list[Hint], files: int) -> Iterator[Text]:
     for hint in hints:
         place = f":{hint.line}" if hint.cell is None else f", cell {hint.cell}, line {hint.line}"
-        console.print(text(hint.file + place, "bold") + text(f"  {hint.rule}", "yellow"))
-        console.print(text(f"    {hint.code}\n  {hint.message}"))
-        console.print(text(f"  Fix: {hint.fix}\n", "cyan"))
-    console.print(
-        text(
-            f"{_count(len(hints), 'hint')} in {_count(files, 'file')}. The lint proves nothing "
-            "either way: `probation verify` tests the running code."
-        )
+        yield text(hint.file + place, "bold") + text(f"  {hint.rule}", "yellow")
+        yield text(f"    {hint.code}\n  {hint.message}")
+        yield text(f"  Fix: {hint.fix}\n", "cyan")
+    yield text(
+        f"{_count(len(hints), 'hint')} in {_count(files, 'file')}. The lint proves nothing "
+        "either way: `probation verify` tests the running code."
     )
 
 

@@ -27,11 +27,6 @@ from verify.cli.settings_files import read_actions, read_limits
 Timeout = Annotated[
     float, Option(help="Seconds allowed for each call of the code; 0 runs it in this process.")
 ]
-DayFirst = Annotated[bool | None, Option("--dayfirst/--monthfirst", help="How to read 01/02/2024.")]
-DateFormat = Annotated[str | None, Option(help="Such as %y%m%d.")]
-DecimalMark = Annotated[str | None, Option(help="The decimal mark: . or ,")]
-Encoding = Annotated[str | None, Option(help="Such as cp1252.")]
-Timezone = Annotated[str | None, Option(help="The market's zone, such as Asia/Tokyo.")]
 Params = Annotated[
     list[str] | None, Option(help="A parameter; repeat for more.", metavar="NAME=VALUE")
 ]
@@ -41,6 +36,8 @@ ModelFiles = Annotated[
     Option("--model-file", help="A file that the code may read; repeat for more."),
 ]
 ActionsFile = Annotated[Path | None, Option(help="Splits, dividends, delistings, as CSV.")]
+LimitsFile = Annotated[Path | None, Option(help="Risk limits, as a TOML file.")]
+TrialCount = Annotated[int | None, Option(help="Variants tried, this one included.")]
 Jobs = Annotated[int, Option(help="Worker processes.")]
 StrategyFile = Annotated[str, Argument(help="file.py, or file.py:name.")]
 Json = Annotated[bool, Option("--json", help="Print JSON alone on stdout.")]
@@ -51,8 +48,26 @@ def _number(help: str) -> Any:
     return Option(help=help, metavar="NUMBER")
 
 
+@dataclass(frozen=True, kw_only=True)
+class Spelling:
+    dayfirst: Annotated[
+        bool | None, Option("--dayfirst/--monthfirst", help="How to read 01/02/2024.")
+    ] = None
+    date_format: Annotated[str | None, Option(help="Such as %y%m%d.")] = None
+    decimal: Annotated[str | None, Option(help="The decimal mark: . or ,")] = None
+
+
+@dataclass(frozen=True, kw_only=True)
+class Reading(Spelling):
+    encoding: Annotated[str | None, Option(help="Such as cp1252.")] = None
+    timezone: Annotated[str | None, Option(help="The market's zone, such as Asia/Tokyo.")] = None
+    stamps: Annotated[
+        str | None, Option(help="The end of a bar that its time of day names: open or close.")
+    ] = None
+
+
 @dataclass(frozen=True)
-class Prices:
+class Prices(Reading):
     data: Annotated[
         Path | None, Option(help="Prices: a CSV or Parquet file, or a folder of them.")
     ] = None
@@ -60,14 +75,6 @@ class Prices:
     column: Annotated[
         list[str] | None,
         Option(help="A column by header or number; repeat for more.", metavar="ROLE=HEADER"),
-    ] = None
-    dayfirst: DayFirst = None
-    date_format: DateFormat = None
-    decimal: DecimalMark = None
-    encoding: Encoding = None
-    timezone: Timezone = None
-    stamps: Annotated[
-        str | None, Option(help="The end of an intraday bar that its time names: open or close.")
     ] = None
     adjust: Annotated[bool, Option(help="Scale prices to the adjusted close.")] = False
     keep_headers: Annotated[
@@ -77,9 +84,7 @@ class Prices:
     def market_data(self) -> MarketData:
         if self.data is None:
             raise UsageError("Give the prices with --data FILE.")
-        spellings = "dayfirst", "date_format", "decimal", "encoding"
-        names = "symbol", *spellings, "timezone", "stamps", "adjust", "keep_headers"
-        options = {name: getattr(self, name) for name in names}
+        options = {n: value for n, value in vars(self).items() if n not in ("data", "column")}
         columns = dict(map(_role_and_header, self.column or ()))
         return read_market_data(self.data, columns=columns, **options)
 
@@ -131,7 +136,7 @@ class Backtest:
     ] = None
     borrow_bps: Annotated[str | None, _number("Allow shorts, at this yearly fee.")] = None
     gross_limit: Annotated[str | None, _number("Most longs plus shorts, over equity.")] = None
-    limits: Annotated[Path | None, Option(help="Risk limits, as a TOML file.")] = None
+    limits: LimitsFile = None
     rules: Annotated[str | None, Option(help="The market's rules: a-shares.")] = None
     actions: ActionsFile = None
     volume_cap: Annotated[str | None, _number("Most of a bar's volume to take: 0.1.")] = None

@@ -10,7 +10,7 @@ from typing import Annotated, Any
 from backtester import UsageError
 from verify.case import DEFAULT_SEEDS
 from verify.cli.flags import Option
-from verify.cli.options import JournalFile, assignment, literal
+from verify.cli.options import JournalFile, TrialCount, assignment, literal
 from verify.judge import verify_strategy
 from verify.report.report import Report
 
@@ -20,7 +20,7 @@ RANGE = re.compile(r"-?[\d.]+(\s*(:|\.\.)\s*-?[\d.]+){1,2}|range\(.*\)")
 
 @dataclass(frozen=True)
 class Selection:
-    n_trials: Annotated[int | None, Option(help="Variants tried, this one included.")] = None
+    n_trials: TrialCount = None
     grid: Annotated[
         list[str] | None,
         Option(help="Search these values; repeat for more parameters.", metavar="NAME=A,B,C"),

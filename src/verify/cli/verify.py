@@ -1,56 +1,13 @@
 """`probation verify`."""
 
-from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Annotated
 
-from click.exceptions import Exit
-
-from backtester import UsageError
-from verify.certificates.signing import load_key
-from verify.cli.console import FINDING, show, show_json, working
-from verify.cli.flags import Option
-from verify.cli.options import Backtest, Isolation, Json, Prices, Probes, parsed_params
+from verify.cli.console import show_aside, working
+from verify.cli.flags import Option, flags_unknown_to
+from verify.cli.options import Backtest, Isolation, Prices, Probes, parsed_params
+from verify.cli.outputs import Outputs
 from verify.cli.search import Selection
-from verify.report.report import Report
-from verify.report.terminal import report_view
-
-
-@dataclass(frozen=True)
-class Outputs:
-    out: Annotated[Path | None, Option(help="Save the certificate here.")] = None
-    html: Annotated[Path | None, Option(help="Save the report here, as one page.")] = None
-    save: Annotated[Path | None, Option(help="Save both in this folder, with the bars.")] = None
-    sign: Annotated[Path | None, Option(help="Sign the certificate with this private key.")] = None
-    verbose: Annotated[bool, Option(help="Show every check.")] = False
-    as_json: Json = False
-
-    def check(self) -> None:
-        """Before the work, which may be long."""
-        for file in filter(None, (self.out, self.html)):
-            if not file.parent.is_dir():
-                raise UsageError(f"Cannot write {file}: there is no such folder. Create it first.")
-        if self.sign:
-            load_key(self.sign, "private")
-            if not (self.out or self.save or self.as_json):
-                raise UsageError("--sign needs somewhere to put the certificate. Add --out.")
-
-    def deliver(self, report: Report) -> None:
-        """Ends the command, as a finding unless the verdict passes."""
-        if not self.as_json:
-            show(report_view(report, self.verbose))
-        with working(self.as_json):
-            if self.sign:
-                report = replace(report, certificate=report.certificate.signed(self.sign))
-            if self.out:
-                report.certificate.save(self.out)
-            if self.html:
-                report.to_html(self.html)
-            if self.save:
-                report.save(self.save)
-        if self.as_json:
-            show_json(report.to_dict())
-        raise Exit(0 if report.verdict.passed else FINDING)
 
 
 def verify(
@@ -72,11 +29,7 @@ def verify(
 ) -> None:
     """Judge a strategy. Exit 0 if it passes, 1 if not, 2 if it could not be judged."""
     if recheck:
-        from verify.cli.certificates import rerun
-
-        isolation = Isolation(probes.timeout, probes.max_memory_mb, probes.sandbox)
-        given = backtest.actions, probes.model_files, probes.jobs, outputs.as_json
-        rerun(recheck, backtest.strategy, prices, isolation, *given)
+        _recheck(recheck, backtest, prices, probes, outputs.as_json)
         return
     with working(outputs.as_json):
         outputs.check()
@@ -92,3 +45,15 @@ def verify(
             **backtest.options(),
         )
     outputs.deliver(report)
+
+
+def _recheck(
+    certificate: Path, backtest: Backtest, prices: Prices, probes: Probes, as_json: bool
+) -> None:
+    from verify.cli.certificates import recheck
+
+    if ignored := [flag for flag in flags_unknown_to(recheck) if flag != "--recheck"]:
+        show_aside(f"Ignored {', '.join(ignored)}: --recheck goes by the certificate.")
+    isolation = Isolation(probes.timeout, probes.max_memory_mb, probes.sandbox)
+    given = backtest.actions, probes.model_files, probes.jobs, as_json
+    recheck(certificate, backtest.strategy, prices, isolation, *given)

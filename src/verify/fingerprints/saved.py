@@ -74,7 +74,7 @@ class Fingerprints:
             cause = f"it has no {error}" if isinstance(error, KeyError) else error
             raise UsageError(
                 f"{path} is not a file of fingerprints: {cause}. "
-                "Make one with probation fingerprint --save."
+                "Make one with probation fingerprint --out."
             ) from None
         raise UsageError(
             f"{path} has version {document['version']!r}, and this Probation reads {VERSION}. "
