@@ -6,11 +6,13 @@ from backtester.lazy import on_first_use
 
 if TYPE_CHECKING:
     from backtester.agents.agent import Agent
+    from backtester.agents.audit import audit
     from backtester.agents.cassette import Cassette, CassetteError
     from backtester.agents.guarded import GuardedTools
     from backtester.agents.line import AgentError
     from backtester.agents.masks import Masks
     from backtester.agents.model import Model, ModelError
+    from backtester.agents.outside import Command, CommandError
     from backtester.agents.tools import Tools
     from backtester.agents.turns import DayPhases
     from backtester.data import (
@@ -75,6 +77,8 @@ __all__ = [
     "CassetteError",
     "Clock",
     "ClockError",
+    "Command",
+    "CommandError",
     "CostModelError",
     "DataError",
     "DataHandle",
@@ -126,6 +130,7 @@ __all__ = [
     "TradingDay",
     "UnknownSymbolError",
     "UsageError",
+    "audit",
     "next_orders",
     "on_run",
 ]

@@ -39,7 +39,7 @@ def cash_flow(fill: FillEvent) -> Decimal:
 class Ledger:
     """Trades lie in one flat list, and become objects when read.
 
-    Objects kept for every trade would have the garbage collector take a fifth of a busy run.
+    Objects kept for every trade would slow each pass of the garbage collector.
     """
 
     def __init__(self) -> None:

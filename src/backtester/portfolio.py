@@ -1,7 +1,7 @@
 """The books: exact cash and positions, and their history."""
 
 from collections.abc import Mapping, Sequence
-from decimal import Decimal
+from decimal import ROUND_CEILING, ROUND_FLOOR, Decimal
 
 import pandas as pd
 
@@ -10,10 +10,14 @@ from backtester.equity import Closes, EquityCurve
 from backtester.errors import OrderError
 from backtester.events import BUY, FillTerms
 from backtester.ledger import Adjustment, Ledger, Trade
-from backtester.money import ZERO, add, fma, spell, subtract
+from backtester.money import EXACT, ZERO, add, fma, spell, subtract
 from backtester.times import spell_time
 
 _NO_FLOOR = Decimal("-Infinity")
+
+
+def _in_cents(amount: Decimal, rounding: str) -> str:
+    return spell(amount.quantize(Decimal("0.01"), rounding, EXACT))
 
 
 class InsufficientCashError(OrderError):
@@ -21,9 +25,9 @@ class InsufficientCashError(OrderError):
 
     def __init__(self, order: str, when: pd.Timestamp, needed: Decimal, available: Decimal) -> None:
         super().__init__(
-            f"On {spell_time(when)}, '{order}' needs {spell(needed)} with costs, but only "
-            f"{spell(available)} is available. Order less, or use a TargetEvent whose weights "
-            "sum to 1 or less: it is sized at the open."
+            f"On {spell_time(when)}, '{order}' needs {_in_cents(needed, ROUND_CEILING)} with "
+            f"costs, but only {_in_cents(available, ROUND_FLOOR)} is available. Order less, or "
+            "use a TargetEvent whose weights sum to 1 or less: it is sized at the open."
         )
         self.order, self.when, self.needed, self.available = order, when, needed, available
 

@@ -11,6 +11,7 @@ import pandas as pd
 
 from backtester import display, records
 from backtester.data import MarketData
+from backtester.data.actions import Dividend, start_of
 from backtester.errors import UsageError
 from backtester.isolation.snapshot import Snapshot
 from backtester.metrics import Metrics, measure
@@ -152,12 +153,25 @@ class Result(Performance):
             for entry in self.portfolio.adjustments
             if entry.kind == "delisting"
         ]
+        notes += self._unpaid_dividends()
         if self.breaches:
             notes.append(f"Risk limits were breached {spell_breaches(self.breaches)}")
         if self.ruined:
             when = spell_time(self.portfolio.equity_curve[-1].timestamp)
             notes.append(f"Ruin: equity was gone on {when}, and the run ended there.")
         return notes
+
+    def _unpaid_dividends(self) -> list[str]:
+        data = self.inputs.data
+        closed = {entry.symbol for entry in self.portfolio.adjustments if entry.kind == "delisting"}
+        return [
+            f"The dividend of {action.symbol} on {spell_time(action.date)} came after its last "
+            "bar, and was not paid. If you state a delisting price, include it there."
+            for action in self.settings.actions.until(data).all
+            if isinstance(action, Dividend)
+            and (action.symbol in closed or self.portfolio.position(action.symbol))
+            and start_of(action, data) > data.tracks[action.symbol].times[-1]
+        ]
 
     @property
     def notes(self) -> tuple[str, ...]:

@@ -47,6 +47,24 @@ def test_a_remainder_of_a_share_is_paid_in_cash(order, ratio, after, shares, cas
     assert equities(result) == [10_000] * 3
 
 
+def test_a_split_leaves_no_share_without_its_stop_loss():
+    # Two entries of 5 become 15 shares. Rounded one by one, their exits would close 7 + 7.
+    plan = {0: [buy(5, stop_loss=75, take_profit=120), buy(5, stop_loss=75, take_profit=120)]}
+    data, split = market(AAA=[90, 90, 60, 40]), Split(day(2), "AAA", 3, 2)
+    result = engine(data, plan, actions=[split]).run()
+    assert fills(result)[2:] == [(3, "AAA", -7, 40), (3, "AAA", -8, 40)]
+    assert result.portfolio.positions == {}
+
+
+@pytest.mark.parametrize(("plan", "is_noted"), [({0: [buy(10)]}, True), ({}, False)])
+def test_a_dividend_after_a_holdings_last_bar_is_not_paid_and_that_is_said(plan, is_noted):
+    data = market(AAA=[10, 10, *[None] * 8], BBB=[1] * 10)
+    result = engine(data, plan, actions=[Dividend(day(3), "AAA", 1)]).run()
+    assert result.portfolio.cash == 10_000  # closed at the last close, which still held it
+    words = "The dividend of AAA on 2024-01-04 came after its last bar"
+    assert any(note.startswith(words) for note in result.notes) == is_noted
+
+
 def test_a_split_during_a_halt_waits_for_the_next_bar():
     data = market(AAA=[100, 100, None, 50], BBB=[1] * 4)
     assert equities(engine(data, {0: [buy(10)]}, actions=TWO_FOR_ONE).run()) == [10_000] * 4

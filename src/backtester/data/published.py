@@ -30,10 +30,13 @@ class Published:
             if column not in list(self.frame):
                 raise DataError(f"The table has no column {column!r}, only {list(self.frame)}.")
         try:
-            self.wall_times, self.instants = _read_times(self.frame[at])
-            self.wall_times = self.wall_times.as_unit("ns")
+            wall_times, self.instants = _read_times(self.frame[at])
+            self.wall_times = wall_times.as_unit("ns")
+            self.times = to_nanos(wall_times if self.instants is None else self.instants)
         except (pd.errors.OutOfBoundsDatetime, OverflowError) as error:
             raise DataError(f"{at!r} has a time out of range ({error}). Drop that row.") from None
+        self.days = local_days(wall_times)
+        self.by_day_alone = to_nanos(wall_times) == self.days
 
     def until(self, name: str, data: MarketData) -> "Published":
         """Only the rows that are public by the last of these bars."""
@@ -95,13 +98,10 @@ class Releases:
 
     def __init__(self, name: str, table: Published, data: MarketData) -> None:
         ticks = _first_ticks(name, table, data)
-        times = table.wall_times if table.instants is None else table.instants
-        order = np.argsort(to_nanos(times), kind="stable")
+        order = np.argsort(table.times, kind="stable")
         order = order[ticks[order] < len(data.timeline)]  # cut with the bars, as probes rely on
         self._frame, self._from = table.frame.iloc[order], ticks[order]
-        written = to_nanos(table.wall_times)
-        by_day_alone = written == local_days(table.wall_times)
-        self._times = np.where(by_day_alone, np.iinfo(np.int64).min, to_nanos(times))[order]
+        self._times = np.where(table.by_day_alone, np.iinfo(np.int64).min, table.times)[order]
         self._key = table.key
         self._until = np.full(len(order), np.inf)  # the bar on which a revision replaces it
         if table.key:
@@ -133,8 +133,7 @@ def _without_unused_categories(frame: pd.DataFrame) -> pd.DataFrame:
 
 
 def _first_ticks(name: str, table: Published, data: MarketData) -> Positions:
-    days = local_days(table.wall_times)
-    next_day = local_days(data.index).searchsorted(days, "right")
+    next_day = local_days(data.index).searchsorted(table.days, "right")
     if data.is_daily:
         return next_day  # a daily bar does not say when it closed, so that day's rows miss it
     stamps = data.sheet.provenance.stamps
@@ -143,14 +142,12 @@ def _first_ticks(name: str, table: Published, data: MarketData) -> Positions:
             f"To time the table {name!r} against intraday bars, say which end of a bar its "
             'stamp names: MarketData(..., stamps="open") or stamps="close".'
         )
-    by_day_alone = to_nanos(table.wall_times) == days
-    if by_day_alone.all():
+    if table.by_day_alone.all():
         return next_day
     if (table.instants is None) != (data.zone is None):
         raise DataError(
             f"Only one of the bars and the table {name!r} has a time zone. Give the bars "
             f"timezone=, or localise {table.at!r} with .dt.tz_localize(...)."
         )
-    published = to_nanos(table.wall_times if table.instants is None else table.instants)
     closes = data.timeline + (data.sheet.bar_length if stamps == "open" else 0)
-    return np.where(by_day_alone, next_day, closes.searchsorted(published))
+    return np.where(table.by_day_alone, next_day, closes.searchsorted(table.times))

@@ -40,15 +40,16 @@ class Registrar:
         # Paid at the last close, so that the split leaves equity as it was.
         cash = PROCEEDS_ROUNDING.divide((held * split.new - shares * split.old) * close, split.new)
         self._book(symbol, "split", cash, shares, f"{split.new} for {split.old}")
-        for order in self._books.orders.share_orders(symbol):
-            self._rescale(order, split)
+        orders = self._books.orders.share_orders(symbol)
+        for order, ahead in zip(orders, _covered_ahead(orders), strict=True):
+            self._rescale(order, split, ahead)
         exits.cancel_stranded(self._books, symbol)
 
     def _shares_after(self, split: Split, shares: Decimal) -> Decimal:
         lot = self._books.settings.lot
         return shares * split.new // (split.old * lot) * lot
 
-    def _rescale(self, order: ShareOrder, split: Split) -> None:
+    def _rescale(self, order: ShareOrder, split: Split, ahead: Decimal) -> None:
         def price(before: Decimal | None, side: Side) -> Decimal | None:
             # Rounded so that a limit is never loosened.
             rounding = ROUND_DOWN if side is Side.BUY else ROUND_UP
@@ -58,7 +59,8 @@ class Registrar:
         order.stop_loss = price(order.stop_loss, order.side.opposite)
         order.take_profit = price(order.take_profit, order.side.opposite)
         order.filled = self._shares_after(split, order.filled)
-        order.remaining = self._shares_after(split, order.remaining)
+        with_those_ahead = self._shares_after(split, ahead + order.remaining)
+        order.remaining = with_those_ahead - self._shares_after(split, ahead)
         if not order.remaining:
             self._books.orders.move(order, OrderState.CANCELLED, "a split left under one share")
 
@@ -77,3 +79,16 @@ class Registrar:
         if self._books.portfolio.position(symbol):
             adjustment = Adjustment(self._clock.now, symbol, kind, cash, after, detail)
             self._books.portfolio.adjust(adjustment)
+
+
+def _covered_ahead(orders: list[ShareOrder]) -> list[Decimal]:
+    """For each exit, the shares that the exits of earlier entries close.
+
+    Exits are rounded as one running total, or a split could leave a share without its stop-loss.
+    """
+    starts: dict[ShareOrder, Decimal] = {}
+    covered = ZERO
+    for order in orders:
+        if order.parent and order.parent not in starts:
+            starts[order.parent], covered = covered, covered + order.remaining
+    return [starts[order.parent] if order.parent else ZERO for order in orders]

@@ -26,7 +26,9 @@ _ANY = Allowance(UNLIMITED, "")
 
 
 class Tape:
-    def __init__(self, clock: Clock, settings: Settings, position: Callable[[str], Decimal]) -> None:
+    def __init__(
+        self, clock: Clock, settings: Settings, position: Callable[[str], Decimal]
+    ) -> None:
         self.clock, self.position = clock, position
         self.delisted: set[str] = set()
         self._costs = Costs(settings.fees, settings.slippage)
