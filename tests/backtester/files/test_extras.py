@@ -64,3 +64,13 @@ def test_a_code_far_down_a_column_keeps_its_zeros(load):
     codes = ["600000"] * 2_500 + ["000001"]
     text = market(AAA=[1] * len(codes)).assign(peer=codes).to_csv(index=False)
     assert list(load(text, keep_headers=True).to_frame()["peer"]) == codes
+
+
+@pytest.mark.parametrize("dtype", [object, "date32[pyarrow]"], ids=str)
+def test_calendar_dates_give_the_same_daily_bars_from_parquet_and_a_dataframe(tmp_path, dtype):
+    days = pd.Series([date(2024, 1, 3), date(2024, 1, 2)], dtype=dtype)
+    frame = pd.DataFrame({"date": days, **dict.fromkeys(["open", "high", "low", "close"], (2, 1))})
+    frame.to_parquet(tmp_path / "ASSET.parquet")
+    for data in MarketData(frame), MarketData.from_parquet(tmp_path / "ASSET.parquet"):
+        closes = data.bars("ASSET")["close"].to_dict()
+        assert closes == {pd.Timestamp("2024-01-02"): 1, pd.Timestamp("2024-01-03"): 2}

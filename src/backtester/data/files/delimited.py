@@ -40,7 +40,7 @@ def read_delimited(content: bytes, path: Path, symbol: str, options: ReadOptions
     start = top[dialect.body - 1].end() if dialect.body else 0
     has_quotes = content.find(b'"', start) >= 0
     body = memoryview(content)[start:]
-    cells = _split(body, dialect, has_quotes, path)
+    cells = _split(body, dialect, has_quotes, path).combine_chunks()  # or both would be kept
 
     def line_of(row: int) -> int:
         breaks = (pc.count_substring(column[:row], "\n") for column in cells.columns)

@@ -5,7 +5,6 @@ from datetime import timedelta, timezone, tzinfo
 from typing import Any
 
 import numpy as np
-import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
@@ -31,13 +30,6 @@ def from_text(cells: Cells, decimal: str, options: ReadOptions, zone: tzinfo | N
         return flags
     times = _times(words, decimal, options, zone)
     return text.to_pandas().array if times is None else times
-
-
-def from_parquet(column: "pd.Series[Any]") -> Any:
-    """As it is stored, except that calendar dates become times, as they do in a text file."""
-    if column.dtype == object and pd.api.types.infer_dtype(column) == "date":
-        return pa.array(column).cast(pa.timestamp("us")).to_pandas().array
-    return column.array
 
 
 def read_flags(cells: Cells) -> Any:

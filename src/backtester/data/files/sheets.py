@@ -8,7 +8,7 @@ import pandas as pd
 
 from backtester.data.errors import DataError
 from backtester.data.files.adjustment import actions_included, adjusted_prices, note_adjusted_close
-from backtester.data.files.extras import from_parquet, from_text
+from backtester.data.files.extras import from_text
 from backtester.data.files.layout import find_layout
 from backtester.data.files.options import ReadOptions
 from backtester.data.files.rows import read_rows
@@ -81,46 +81,41 @@ def _reread(track: Track, parsed: Parsed) -> Track:
 def _tidied(sheet: Sheet, parsed: Parsed, decimal: str, options: ReadOptions) -> Sheet:
     """A file's bars alone, as numbers under its own headers, on a time index in time order."""
     table, layout = parsed.table, parsed.layout
-    is_bar = np.zeros(len(table.frame), bool)
-    for track in sheet.tracks.values():
-        is_bar[track.rows] = True
-    rows = np.flatnonzero(is_bar)
-    rows = rows[np.argsort(sheet.times[rows], kind="stable")]
-    new_row = np.zeros(len(is_bar), np.intp)
-    new_row[rows] = np.arange(len(rows))
-
-    is_tidy = np.array_equal(rows, np.arange(len(is_bar)))
+    codes = np.full(len(table.frame), -1, np.int32)  # of each row's symbol
+    for code, track in enumerate(sheet.tracks.values()):
+        codes[track.rows] = code
+    rows: slice | Positions = slice(None)  # which copies nothing
+    tracks = sheet.tracks
+    if codes.min() < 0 or (sheet.times[1:] < sheet.times[:-1]).any():
+        rows = np.flatnonzero(codes >= 0)
+        rows = rows[np.argsort(sheet.times[rows], kind="stable")]
+        new_row = np.zeros(len(codes), np.intp)
+        new_row[rows] = np.arange(len(rows))
+        tracks = {s: replace(track, rows=new_row[track.rows]) for s, track in tracks.items()}
+    times = sheet.times[rows]
 
     def column(at: int) -> Any:
         if at in parsed.numbers:
-            return parsed.numbers[at] if is_tidy else parsed.numbers[at][rows]
+            return parsed.numbers[at][rows]
         if at == layout.symbol:
-            codes = np.empty(len(rows), np.intp)
-            for code, track in enumerate(sheet.tracks.values()):
-                codes[new_row[track.rows]] = code
-            return pd.Index(list(sheet.tracks)).array.take(codes)
+            return pd.Index(list(tracks)).array.take(codes[rows])
         if table.line_of:
-            return from_text(table.cells(at).take(rows), decimal, options, sheet.zone)
-        return from_parquet(table.frame.iloc[rows, at])
+            cells = table.cells(at).take(np.arange(len(codes))[rows])
+            return from_text(cells, decimal, options, sheet.zone)
+        return table.frame.iloc[rows, at].array
 
     kept = [at for at in range(table.width) if at not in (layout.date, layout.time)]
     new_column = {at: place for place, at in enumerate(kept)}
     name = table.headers[layout.date]
     name = max(name, key=lambda part: len(str(part))) if isinstance(name, tuple) else name
-    index = to_index(sheet.times[rows], sheet.zone).rename(name or "timestamp")
+    index = to_index(times, sheet.zone).rename(name or "timestamp")
     frame = pd.DataFrame({at: column(at) for at in kept}, index=index, copy=False)
     frame.columns = table.frame.columns[kept]
     if isinstance(frame.columns, pd.MultiIndex):
         frame.columns = frame.columns.remove_unused_levels()
     tracks = {
-        symbol: replace(
-            track,
-            rows=new_row[track.rows],
-            columns={field: new_column[at] for field, at in track.columns.items()},
-        )
-        for symbol, track in sheet.tracks.items()
+        symbol: replace(track, columns={f: new_column[at] for f, at in track.columns.items()})
+        for symbol, track in tracks.items()
     }
     extras = tuple(new_column[at] for at in sheet.extras)
-    return replace(
-        sheet, frame=frame, times=sheet.times[rows], labels=index, tracks=tracks, extras=extras
-    )
+    return replace(sheet, frame=frame, times=times, labels=index, tracks=tracks, extras=extras)

@@ -103,7 +103,7 @@ def _through(codes: Any, error: Complaint) -> Complaint:
 
 
 def _from_timestamps(cells: Cells, error: Complaint) -> Stamps:
-    index = pd.DatetimeIndex(cells.to_pandas())
+    index = pd.DatetimeIndex(cells.to_pandas(), copy=False)
     try:
         wall = to_nanos(index.tz_localize(None))
     except (ValueError, OverflowError):

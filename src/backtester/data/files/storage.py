@@ -62,6 +62,7 @@ def opening_bytes(path: Path) -> bytes:
 
 
 def read_parquet(path: Path, allowance: Allowance) -> pd.DataFrame:
+    """Calendar dates become times, as they do in a text file."""
     from pyarrow import parquet
 
     try:
@@ -69,7 +70,7 @@ def read_parquet(path: Path, allowance: Allowance) -> pd.DataFrame:
             facts = file.metadata
             stored = sum(facts.row_group(at).total_byte_size for at in range(facts.num_row_groups))
             allowance.spend(max(stored, 8 * facts.num_rows * facts.num_columns), path)
-            frame: pd.DataFrame = file.read().to_pandas()
+            frame: pd.DataFrame = file.read().to_pandas(date_as_object=False)
     except DataError:
         raise
     except (pa.ArrowException, OSError, ValueError, KeyError, TypeError) as error:

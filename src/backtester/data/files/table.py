@@ -96,9 +96,11 @@ def _to_arrow(column: "pd.Series[Any]") -> Cells:
             column = column.astype(float)
         cells = pa.array(column, from_pandas=True)
         if isinstance(cells, pa.ChunkedArray):
-            cells = cells.combine_chunks()
+            cells = cells.chunk(0) if cells.num_chunks == 1 else cells.combine_chunks()
         if pa.types.is_dictionary(cells.type):
             cells = cells.dictionary_decode()
+        if pa.types.is_date(cells.type):
+            return cells.cast(pa.timestamp("ms"))
         if pa.types.is_decimal(cells.type):
             # By way of text, which gives the nearest float.
             return cells.cast(pa.string()).cast(pa.float64())

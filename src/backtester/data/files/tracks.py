@@ -39,7 +39,7 @@ def find_tracks(parsed: Parsed, rows: Positions, options: ReadOptions) -> dict[s
     for block in parsed.layout.blocks:
         columns = {field: block.prices[field] for field in PRICES}
         blank = np.logical_and.reduce([np.isnan(parsed.numbers[at]) for at in columns.values()])
-        priced = rows[~blank[rows]]
+        priced = rows[~blank[rows]] if blank.any() else rows
         if not priced.size:
             table.notes.append(f"Left out {block.symbol}, which has no prices.")
             continue
@@ -55,26 +55,37 @@ def find_tracks(parsed: Parsed, rows: Positions, options: ReadOptions) -> dict[s
                 "Prices of a billion or more trade as written. If they are fixed-point integers, "
                 "export them as decimals."
             )
+        places = {}
         for symbol, own in _rows_by_symbol(parsed, block, priced, options):
-            steps = np.diff(parsed.times[own])
-            if (steps < 0).any():
+            times = parsed.times[own]
+            if ((steps := np.diff(times)) < 0).any():
                 reordered.add("newest first" if (steps <= 0).all() else "out of order")
-                own = own[np.argsort(parsed.times[own], kind="stable")]
-            if (again := np.flatnonzero(np.diff(parsed.times[own]) == 0)).size:
+                order = np.argsort(times, kind="stable")
+                own, times = own[order], times[order]
+            if (again := np.flatnonzero(times[1:] == times[:-1])).size:
                 _require_same(parsed, symbol, values, own[again], own[again + 1])
                 repeats.append(own[again + 1])
-                own = np.delete(own, again + 1)
-            bars = {
-                field: values[field][own] if field in values else np.full(len(own), np.nan)
-                for field in FIELDS
-            }
-            tracks[symbol] = Track(parsed.times[own], bars, own, columns)
+                own, times = np.delete(own, again + 1), np.delete(times, again + 1)
+            places[symbol] = own, times
+        bars = {field: _gathered(values.get(field), places) for field in FIELDS}
+        for symbol, (own, times) in places.items():
+            tracks[symbol] = Track(times, {f: bars[f][symbol] for f in FIELDS}, own, columns)
     if reordered:
         table.notes.append(f"The rows were {max(reordered)}; the bars were put in time order.")
     if repeats:
         table.note_skipped(np.unique(np.concatenate(repeats)), "repeating an earlier bar")
     _require_distinct(table, tracks)
     return dict(sorted(tracks.items()))
+
+
+def _gathered(
+    column: Floats | None, places: Mapping[str, tuple[Positions, Nanos]]
+) -> dict[str, Floats]:
+    """One column at a time, so that the next symbol finds its cells in the processor's cache."""
+    return {
+        symbol: np.full(len(own), np.nan) if column is None else column[own]
+        for symbol, (own, _) in places.items()
+    }
 
 
 def _choose_volume(parsed: Parsed, block: Block, rows: Positions) -> int:
