@@ -35,6 +35,7 @@ class Report:
     certificate: Certificate
     reproducer: tuple[pd.DataFrame, pd.DataFrame] | None = None
     search: pd.DataFrame | None = None
+    # These three serve the views and `save`, and are not public.
     case: "Case | None" = None
     market: Floats | None = None  # the baseline of another engine's curve, on the same times
     cassette: Cassette | None = None  # an agent's

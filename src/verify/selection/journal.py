@@ -43,35 +43,6 @@ class Journal:
         self._unwritten: list[tuple[MarketData, list[Trial]]] = []
         self._replaced: Journal | None = None
 
-    def record(self, data: MarketData, trials: Iterable[Trial]) -> None:
-        """All or none. A repeat adds nothing, and what cannot be written now is written later."""
-        with _lock:
-            self._unwritten.append((data, list(trials)))
-            self._flush()
-
-    def trials(self, data: MarketData) -> list[Trial]:
-        """Those scored on any of these bars, under whatever name or adjustment, oldest first."""
-        self._flush()
-        digest, whole = exact_digest(data), Sketch.of(data)
-        with journal_file.reading(self.path) as db:
-            rows = db.execute(
-                "SELECT dataset, key, name, params, first, last, tuning FROM trials "
-                "WHERE first <= ? AND last >= ? ORDER BY id",
-                (int(data.timeline[-1]), int(data.timeline[0])),
-            ).fetchall()
-            stored = {at: _read_dataset(db, at) for at in {row[0] for row in rows}}
-            same = {
-                at
-                for at, (its_digest, sketch) in stored.items()
-                if its_digest == digest or sketch.matches(whole)
-            }
-            found: dict[tuple[Any, ...], Trial] = {}
-            for dataset, key, name, params, first, last, tuning in rows:
-                if dataset in same:
-                    trial = Trial(key, name, json.loads(params), first, last, bool(tuning))
-                    found.setdefault((key, first, last, tuning), trial)
-        return list(found.values())
-
     def to_frame(self) -> pd.DataFrame:
         """One row for each trial and each table and period that it was run on, oldest first."""
         self._flush()
@@ -122,6 +93,37 @@ class Journal:
             contents = "unreadable"
         state = "recording" if self._is_recording else "not recording"
         return f"<Journal {self.path}: {contents}, {state}>"
+
+    # The rest serves the verifier, and is not public.
+
+    def record(self, data: MarketData, trials: Iterable[Trial]) -> None:
+        """All or none. A repeat adds nothing, and what cannot be written now is written later."""
+        with _lock:
+            self._unwritten.append((data, list(trials)))
+            self._flush()
+
+    def trials(self, data: MarketData) -> list[Trial]:
+        """Those scored on any of these bars, under whatever name or adjustment, oldest first."""
+        self._flush()
+        digest, whole = exact_digest(data), Sketch.of(data)
+        with journal_file.reading(self.path) as db:
+            rows = db.execute(
+                "SELECT dataset, key, name, params, first, last, tuning FROM trials "
+                "WHERE first <= ? AND last >= ? ORDER BY id",
+                (int(data.timeline[-1]), int(data.timeline[0])),
+            ).fetchall()
+            stored = {at: _read_dataset(db, at) for at in {row[0] for row in rows}}
+            same = {
+                at
+                for at, (its_digest, sketch) in stored.items()
+                if its_digest == digest or sketch.matches(whole)
+            }
+            found: dict[tuple[Any, ...], Trial] = {}
+            for dataset, key, name, params, first, last, tuning in rows:
+                if dataset in same:
+                    trial = Trial(key, name, json.loads(params), first, last, bool(tuning))
+                    found.setdefault((key, first, last, tuning), trial)
+        return list(found.values())
 
     @property
     def _is_recording(self) -> bool:
