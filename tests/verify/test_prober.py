@@ -10,7 +10,7 @@ from backtester import MarketData, OrderEvent, Published, TargetEvent, UsageErro
 from backtester.data.synthetic import planted_trend, random_walk
 from helpers import COSTS, FREE, engine, market
 from verify import verify_run, verify_strategy
-from verify.causality import progress
+from verify.causality import plan, progress
 from verify.causality.edits import Rewrite
 
 NOISE = random_walk(200, seed=8)
@@ -393,3 +393,26 @@ def test_a_refit_with_one_label_too_many_is_found_although_no_prefix_need_show_i
 def test_a_moving_split_is_blamed_on_its_own_line_not_on_the_label():
     facts = judge(moving_split).check("causality").evidence
     assert "int(0.7 * len(df))" in facts["code"]
+
+
+@pytest.mark.parametrize("hole", [0, 3])
+@pytest.mark.parametrize("style", ["mirror", "fresh", "shock", "halt", "nudge"])
+def test_writing_to_a_probes_table_reaches_neither_its_bars_nor_a_later_copy(style, hole):
+    real = MarketData(NOISE, keep_headers=True).sheet
+    edited = Rewrite(int(real.times[50]), style, hole=hole).apply(real)
+    handed = edited.copy_frame()
+    (track,) = edited.tracks.values()
+    for field in ("open", "high", "low", "close"):
+        assert handed[field].tolist() == track.values[field].tolist()
+    others = [*track.values.values(), *(c.to_numpy() for _, c in edited.frame.items())]
+    others += [column.to_numpy() for _, column in real.frame.items()]
+    for _, column in handed.items():
+        assert not any(np.shares_memory(column.to_numpy(), other) for other in others)
+
+
+@pytest.mark.parametrize("size", [1, 100, 1000])
+@pytest.mark.parametrize("levels", [2, 40, 10**6])
+def test_a_ranking_is_complete_and_keeps_ties_in_time_order(size, levels):
+    scores = np.random.default_rng(0).integers(levels, size=size).astype(float)
+    expected = sorted(range(size), key=lambda bar: -scores[bar])
+    assert list(plan._highest_first(np.arange(size), scores)) == expected

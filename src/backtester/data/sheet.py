@@ -1,6 +1,7 @@
 """A DataFrame as user code sees it, and where each symbol's bars sit in it."""
 
 from collections.abc import Mapping
+from copy import deepcopy
 from dataclasses import dataclass, replace
 from datetime import tzinfo
 from functools import cached_property
@@ -17,6 +18,7 @@ FIELDS = (*PRICES, "volume")
 
 Floats: TypeAlias = NDArray[np.float64]
 Positions: TypeAlias = NDArray[np.intp]
+Mask: TypeAlias = NDArray[np.bool_]
 
 
 @dataclass(frozen=True, eq=False)
@@ -32,7 +34,7 @@ class Track:
     def count_until(self, time: int) -> int:
         return int(self.times.searchsorted(time, "right"))
 
-    def part(self, bars: slice | Positions, rows: Positions, is_cut_short: bool) -> "Track":
+    def part(self, bars: slice | Mask, rows: Positions, is_cut_short: bool) -> "Track":
         values = {field: column[bars] for field, column in self.values.items()}
         return Track(self.times[bars], values, rows, self.columns, self.resumes or is_cut_short)
 
@@ -62,6 +64,8 @@ class Sheet:
     # Of the whole table, since a few bars may not show what kind they are.
     uncut_bar_length: int = 0
     uncut_is_intraday: bool = False
+    was_in_time_order: bool = False  # so it still is, and need not be looked at again
+    is_pieced: bool = False  # the frame was put together from columns that lie apart in memory
 
     @property
     def is_universe(self) -> bool:
@@ -79,17 +83,24 @@ class Sheet:
     @cached_property
     def bar_length(self) -> int:
         """The shortest step between bars."""
-        steps = np.diff(self.timeline)
-        return self.uncut_bar_length or (int(steps.min()) if len(steps) else 0)
+        if self.uncut_bar_length or len(self.timeline) < 2:
+            return self.uncut_bar_length
+        return int(np.diff(self.timeline).min())
 
     @cached_property
     def is_daily(self) -> bool:
         """Daily or longer."""
         return not self.uncut_is_intraday and self.zone is None and not (self.timeline % DAY).any()
 
+    def rows_of(self, track: Track) -> slice | Positions:
+        """Its rows, as a slice if they are the whole frame, since that copies nothing."""
+        is_whole = len(track.rows) == len(self.times) and self._is_in_time_order
+        return slice(None) if is_whole else track.rows
+
     def copy_frame(self) -> pd.DataFrame:
         """A frame that user code may change, sharing no memory with any longer table."""
-        frame = self.frame.copy()
+        # `copy` would copy loose columns, and then twice more to join them.
+        frame = self._frame_of(self._columns, copy=True) if self.is_pieced else self.frame.copy()
         frame.index = frame.index.copy(deep=True)
         frame.columns = frame.columns.copy(deep=True)
         return frame
@@ -109,20 +120,27 @@ class Sheet:
 
     @cached_property
     def _is_in_time_order(self) -> bool:
-        return len(self.times) > 0 and bool((self.times[1:] >= self.times[:-1]).all())
+        times = self.times
+        return len(times) > 0 and (self.was_in_time_order or bool((times[1:] >= times[:-1]).all()))
 
-    def select(self, kept: NDArray[np.bool_]) -> "Sheet":
+    def select(self, kept: Mask) -> "Sheet":
         """Only these rows. A plain row count as the index stays one."""
         if kept.all():
             return self
-        new_row, tracks = np.cumsum(kept) - 1, {}
+        tracks, new_row = {}, None
         for symbol, track in self.tracks.items():
-            if (has := kept[track.rows]).any():
-                bars = _as_positions(has)
-                tracks[symbol] = track.part(bars, new_row[track.rows[bars]], not has[-1])
-        return self._part(_as_positions(kept), tracks)
+            own = self.rows_of(track)
+            if not (has := kept[own]).any():
+                continue
+            if isinstance(own, slice):
+                rows = np.arange(np.count_nonzero(has))
+            else:
+                new_row = np.cumsum(kept) - 1 if new_row is None else new_row
+                rows = new_row[own[has]]
+            tracks[symbol] = track.part(_as_slice(has), rows, not has[-1])
+        return self._part(_as_slice(kept), tracks)
 
-    def _part(self, rows: slice | Positions, tracks: Mapping[str, Track]) -> "Sheet":
+    def _part(self, rows: slice | Mask, tracks: Mapping[str, Track]) -> "Sheet":
         frame = self.frame.iloc[rows]
         if self.frame.index.equals(pd.RangeIndex(len(self.frame))):
             frame.index = pd.RangeIndex(len(frame), name=self.frame.index.name)
@@ -134,49 +152,63 @@ class Sheet:
             tracks=tracks,
             uncut_bar_length=self.bar_length,
             uncut_is_intraday=not self.is_daily,
+            was_in_time_order=self._is_in_time_order,
             unlisted=self.unlisted | (self.tracks.keys() - tracks.keys()),
         )
 
     def rewritten(self, values: Mapping[str, Mapping[str, Floats]]) -> "Sheet":
         """The same rows with other numbers, given by symbol and field."""
         tracks = dict(self.tracks)
+        columns: dict[int, Any] = {}
         edits: dict[int, list[tuple[Positions, Floats]]] = {}
         for symbol, fields in values.items():
             track = tracks[symbol]
             tracks[symbol] = replace(track, values={**track.values, **fields})
             for field in fields.keys() & track.columns.keys():
-                new = fields[field]
-                changed = _as_positions((new != track.values[field]) & ~np.isnan(new))
-                edit = track.rows[changed], new[changed]
-                edits.setdefault(track.columns[field], []).append(edit)
-        cells = {}
-        for column, parts in edits.items():
+                new, at = fields[field], track.columns[field]
+                if at in self._verbatim and not np.isnan(new).any():
+                    columns[at] = new
+                elif (changed := (new != track.values[field]) & ~np.isnan(new)).any():
+                    bars = _as_slice(changed)
+                    edits.setdefault(at, []).append((track.rows[bars], new[bars]))
+        for at, parts in edits.items():
             joined = (np.concatenate(part) for part in zip(*parts, strict=True))
-            rows, numbers = parts[0] if len(parts) == 1 else joined
-            if len(rows):
-                cells[column] = _with_cells(self._columns[column], rows, numbers)
-        return replace(self, frame=self._with_columns(cells), tracks=tracks)
-
-    def _with_columns(self, cells: Mapping[int, Any]) -> pd.DataFrame:
+            columns[at] = _with_cells(self._columns[at], *(parts[0] if len(parts) == 1 else joined))
         if type(self.frame) is pd.DataFrame:  # built at once, which is several times quicker
-            columns = {**dict(enumerate(self._columns)), **cells}
-            frame = pd.DataFrame(columns, index=self.frame.index, copy=False)
-            frame.columns, frame.attrs = self.frame.columns, self.frame.attrs
-            return frame
+            frame = self._frame_of({**self._columns, **columns}, copy=False)
+            return replace(self, frame=frame, tracks=tracks, is_pieced=True)
         frame = self.frame.copy(deep=False)
-        for at, column in cells.items():
+        for at, column in columns.items():
             frame.isetitem(at, column)
+        return replace(self, frame=frame, tracks=tracks)
+
+    def _frame_of(self, columns: Mapping[int, Any], copy: bool) -> pd.DataFrame:
+        frame = pd.DataFrame(dict(columns), index=self.frame.index, copy=copy)
+        frame.columns, frame.attrs = self.frame.columns, deepcopy(self.frame.attrs)
         return frame
 
     @cached_property
-    def _columns(self) -> "list[pd.Series[Any]]":
-        return [column for _, column in self.frame.items()]
+    def _columns(self) -> "dict[int, pd.Series[Any]]":
+        return {at: column for at, (_, column) in enumerate(self.frame.items())}
+
+    @cached_property
+    def _verbatim(self) -> frozenset[int]:
+        """The columns that are one symbol's field, number for number."""
+        return frozenset(
+            at
+            for track in self.tracks.values()
+            if isinstance(self.rows_of(track), slice)
+            for field, at in track.columns.items()
+            if self._columns[at].dtype == np.float64
+            and np.array_equal(self._columns[at].to_numpy(), track.values[field])
+        )
 
 
-def _as_positions(kept: NDArray[np.bool_]) -> slice | Positions:
+def _as_slice(kept: Mask) -> slice | Mask:
     """A slice where it can be, which copies nothing and keeps an index's frequency."""
-    at = np.flatnonzero(kept)
-    return slice(at[0], at[-1] + 1) if len(at) and at[-1] - at[0] < len(at) else at
+    count = np.count_nonzero(kept)
+    first = int(kept.argmax()) if count else 0
+    return slice(first, first + count) if kept[first : first + count].all() else kept
 
 
 def _with_cells(column: "pd.Series[Any]", rows: Positions, numbers: Floats) -> Any:
@@ -217,5 +249,5 @@ def standard_sheet(sheet: Sheet, index: pd.DatetimeIndex) -> Sheet:
             sheet.tracks.items(), np.split(row_of, np.cumsum(sizes)[:-1]), strict=True
         )
     }
-    frame = pd.DataFrame(columns, copy=False)
+    frame = pd.DataFrame(columns)
     return replace(sheet, frame=frame, times=times[order], labels=stamps, tracks=placed, extras=())

@@ -25,3 +25,17 @@ def keep_freed_memory() -> None:
     it costs nothing, there or with another allocator.
     """
     np.empty(LARGEST_KEPT, dtype=np.uint8)
+
+
+def reserve_memory(size: int) -> object:
+    """Keep about `size` freed bytes more, for as long as the result is held.
+
+    glibc gives back only the top of its heap, so a block at the top keeps the room beneath it.
+    """
+
+    def blocks() -> list[object]:
+        return [np.empty(LARGEST_KEPT, dtype=np.uint8) for _ in range(size // LARGEST_KEPT)]
+
+    keep_freed_memory()
+    blocks()  # once these are freed, blocks of their size come from the heap
+    return blocks()[-1:]

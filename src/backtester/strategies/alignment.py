@@ -23,20 +23,23 @@ def weights_by_bar(output: object, sheet: Sheet) -> Floats:
     if isinstance(output, pd.Series) and (level := _symbol_level(output.index, sheet)) is not None:
         _require_unique(output.index)
         output = output.unstack(level)
-    weights = np.full((len(sheet.timeline), len(sheet.tracks)), np.nan)
+    weights = np.empty((len(sheet.timeline), len(sheet.tracks)))
     ticks = [
         slice(None)
         if len(track.times) == len(weights)
         else sheet.timeline.searchsorted(track.times)
         for track in sheet.tracks.values()
     ]
+    is_unbroken = all(isinstance(bars, slice) for bars in ticks)
+    if isinstance(output, pd.DataFrame) or not is_unbroken:
+        weights.fill(np.nan)
     if isinstance(output, pd.DataFrame):
         _fill_from_wide(weights, output, sheet)
     else:
         by_row = _by_row(output, sheet)
         for column, track in enumerate(sheet.tracks.values()):
-            weights[ticks[column], column] = by_row[track.rows]
-    if all(isinstance(bars, slice) for bars in ticks) and np.isfinite(weights).all():
+            weights[ticks[column], column] = by_row[sheet.rows_of(track)]
+    if is_unbroken and np.isfinite(weights).all():
         return weights
     if np.isinf(weights).any():
         raise SignalError("The signal returned an infinite weight. Look for a division by zero.")
@@ -166,8 +169,10 @@ def _take(values: Floats, rows: Any) -> Floats:
 def _floats(output: Any) -> Floats:
     if output is None:
         raise SignalError("The signal returned None. Is its `return` missing?")
+    dtype = getattr(output, "dtype", None)
+    is_plain = isinstance(dtype, np.dtype) and dtype.kind in "biuf"  # no NA to look for
     try:
-        if isinstance(output, pd.Series | pd.DataFrame):
+        if isinstance(output, pd.Series | pd.DataFrame) and not is_plain:
             return output.to_numpy(dtype=float, na_value=np.nan)
         return np.asarray(output, dtype=float)
     except (TypeError, ValueError) as error:

@@ -3,12 +3,11 @@
 import functools
 import weakref
 from dataclasses import replace
-from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from backtester.data.sheet import PRICES, Floats, Sheet, Track
+from backtester.data.sheet import PRICES, Floats, Positions, Sheet, Track
 from backtester.times import to_index
 
 SHOCK, WIDE_RANGE, VOLUME_SURGE = np.log(1.15), np.log(1.1), 20
@@ -36,7 +35,7 @@ def rewritten(
         kept = track.count_until(cut)
         future = _future(track, kept, style, sign, rng) if kept < len(track.times) else {}
         values[symbol] = {
-            field: _blended(track.values[field], kept, new, scale)
+            field: new if scale == 1 else _fainter(track.values[field], new, kept, scale)
             for field, new in future.items()
             if column in (None, field)
         }
@@ -47,39 +46,45 @@ def rewritten(
     return _with_extras(edited, extras, cut, style, signs[0], scale, rng) if extras else edited
 
 
-def _blended(old: Floats, kept: int, new: Floats, scale: float) -> Floats:
-    new = new if scale == 1 else old[kept:] + scale * (new - old[kept:])
-    return np.concatenate([old[:kept], new])
+def _fainter(old: Floats, new: Floats, kept: int, scale: float) -> Floats:
+    return np.concatenate([old[:kept], old[kept:] + scale * (new[kept:] - old[kept:])])
 
 
 def _future(
     track: Track, kept: int, style: str, sign: int, rng: np.random.Generator
 ) -> dict[str, Floats]:
-    drawn = rng.integers(len(track.times), size=len(track.times) - kept)
-    future = _prices(track, kept, style, sign, drawn, rng)
-    if "volume" in track.values:
-        volume, factor = track.values["volume"], (0.3, 3)[rng.integers(2)]
-        if style in ("mirror", "fresh"):
-            future["volume"] = np.round(volume[drawn] * factor, 8)
-        else:
-            surge = {"halt": [0], "nudge": [VOLUME_SURGE, 1], "shock": [VOLUME_SURGE] * 2 + [1]}
-            future["volume"] = _scaled(volume[kept:], np.array(surge[style]))
-    return future
+    """Whole columns, of which the first `kept` values are the real ones.
 
-
-def _prices(
-    track: Track, kept: int, style: str, sign: int, drawn: Any, rng: np.random.Generator
-) -> dict[str, Floats]:
-    """A table of features may have only some of the four, or gaps in them."""
-    fields = [field for field in PRICES if field in track.values]
-    if not fields:
-        return {}
-    if style == "halt":
-        last = track.values[fields[-1]][max(kept - 1, 0)]
-        return dict.fromkeys(fields, np.full(len(drawn), last))
+    A table of features may have only some of the fields, or gaps in them.
+    """
+    values = track.values
     if style in ("shock", "nudge"):
-        factors = _jolt(sign, stays=style == "shock")
-        return {field: _scaled(track.values[field][kept:], factors[field]) for field in fields}
+        jolt = _jolt(sign, stays=style == "shock")
+        return {field: _scaled(values[field], kept, jolt[field]) for field in values.keys() & jolt}
+    prices = [field for field in PRICES if field in values]
+    if style == "halt":
+        size = len(track.times) - kept
+        later = {field: np.full(size, values[prices[-1]][max(kept - 1, 0)]) for field in prices}
+        if "volume" in values:
+            later["volume"] = 0 * values["volume"][kept:]
+    else:
+        drawn = rng.integers(len(track.times), size=len(track.times) - kept)
+        later = _wandering(track, prices, kept, style, sign, drawn, rng) if prices else {}
+        if "volume" in values:
+            later["volume"] = np.round(values["volume"][drawn] * (0.3, 3)[rng.integers(2)], 8)
+    return {field: np.concatenate([values[field][:kept], new]) for field, new in later.items()}
+
+
+def _wandering(
+    track: Track,
+    fields: list[str],
+    kept: int,
+    style: str,
+    sign: int,
+    drawn: Positions,
+    rng: np.random.Generator,
+) -> dict[str, Floats]:
+    """The later prices, mirrored or drawn afresh."""
     with np.errstate(invalid="ignore", divide="ignore"):
         logs = {field: np.log(track.values[field]) for field in fields}
     level = logs[fields[-1]]
@@ -106,13 +111,16 @@ def _jolt(sign: int, stays: bool) -> dict[str, Floats]:
     closed = sign * SHOCK * (np.minimum(steps + 2, 3) if stays else steps == 0)
     wide = WIDE_RANGE * (steps < 1 + stays)
     highs, lows = np.maximum(opened, closed) + wide, np.minimum(opened, closed) - wide
-    return dict(zip(PRICES, np.exp([opened, highs, lows, closed]), strict=True))
+    prices = dict(zip(PRICES, np.exp([opened, highs, lows, closed]), strict=True))
+    return {**prices, "volume": np.where(wide, VOLUME_SURGE, 1.0)}
 
 
-def _scaled(values: Floats, factors: Floats) -> Floats:
-    """The last factor is for all the remaining values."""
-    scaled: Floats = values * factors[-1]
-    scaled[: len(factors)] = values[: len(factors)] * factors[: len(values)]
+def _scaled(values: Floats, kept: int, factors: Floats) -> Floats:
+    """From `kept` on. The last factor is for all the remaining values."""
+    scaled, rest = np.empty_like(values), kept + len(factors)
+    scaled[:kept] = values[:kept]
+    scaled[kept:rest] = values[kept:rest] * factors[: len(values) - kept]
+    np.multiply(values[rest:], factors[-1], out=scaled[rest:])
     return scaled
 
 

@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from backtester.data.sheet import Sheet, Track
+from backtester.data.sheet import Floats, Sheet, Track
 from backtester.times import Nanos, to_index
 from verify.causality.edits import Edit, Rewrite, Truncation
 from verify.subjects.output import Output, missing
@@ -20,6 +20,7 @@ GOLDEN = (5**0.5 - 1) / 2
 LADDER_STEP = 1.6
 SHORT_HOLE = 3
 SHORTEST_PERIOD = 5
+LEADERS = 256  # of a ranking, which are sorted before the rest are asked for
 
 
 def plan(
@@ -125,10 +126,19 @@ def _odd_outputs(real: Output) -> Iterator[int]:
     values: Any
     for values in real.channels.values():
         if values.dtype.kind == "f" and (magnitudes := abs(np.nan_to_num(values))).any():
-            _, which, counts = np.unique(magnitudes, return_inverse=True, return_counts=True)
-            rarity = np.maximum(rarity, counts.max() / counts[which])
+            which = pd.factorize(magnitudes)[0]
+            counts = np.bincount(which)
+            rarity = np.maximum(rarity, (counts.max() / counts)[which])
             size = np.maximum(size, magnitudes / magnitudes.max())
-    return _in_turn(real.times[np.argsort(-score, kind="stable")] for score in (rarity, size))
+    return _in_turn(_highest_first(real.times, score) for score in (rarity, size))
+
+
+def _highest_first(times: Nanos, scores: Floats) -> Iterator[int]:
+    """Ties keep their order. A plan takes only a few, so the rest are seldom sorted."""
+    least = np.sort(scores)[-LEADERS:][0]
+    for compare in (np.greater, np.equal, np.less):
+        at = np.flatnonzero(compare(scores, least))
+        yield from map(int, times[at[np.argsort(-scores[at], kind="stable")]])
 
 
 def _unusual(sheet: Sheet, cuts: Nanos) -> tuple[Iterator[int], Iterator[int]]:
@@ -137,22 +147,21 @@ def _unusual(sheet: Sheet, cuts: Nanos) -> tuple[Iterator[int], Iterator[int]]:
     The second has only runs of missing or stale values, in which removing the next bar changes
     little, as it is much like the last.
     """
-    scores: dict[str, list[tuple[Nanos, Any]]] = {}
-    for track in sheet.tracks.values():
+    scored: dict[str, list[tuple[Nanos, Floats]]] = {}
+    for track in sheet.tracks.values() if len(cuts) else ():
+        judged = track.times >= cuts[0]
         for kind, score in _track_scores(sheet, track):
-            scores.setdefault(kind, []).append(
-                (track.times, np.nan_to_num(score, posinf=0, neginf=0))
-            )
-    ranked = {}
-    for kind, parts in scores.items():
-        times, score = (np.concatenate(part) for part in zip(*parts, strict=True))
-        judged = (score > 0) & (times >= cuts[0]) if len(cuts) else np.zeros(len(times), dtype=bool)
-        if judged.any():
-            ranked[kind] = times[judged][np.argsort(-score[judged], kind="stable")]
-    runs = [
-        times for kind, times in ranked.items() if kind.startswith(("missing", "zero", "stale"))
-    ]
-    return _in_turn(ranked.values()), _in_turn(runs)
+            at = np.flatnonzero((score > 0) & (score < np.inf) & judged)
+            scored.setdefault(kind, []).append((track.times[at], score[at]))
+    joined = {
+        kind: [np.concatenate(part) for part in zip(*parts, strict=True)]
+        for kind, parts in scored.items()
+    }
+
+    def ranked(kinds: Iterable[str]) -> Iterator[int]:
+        return _in_turn(_highest_first(*joined[kind]) for kind in kinds if len(joined[kind][0]))
+
+    return ranked(joined), ranked(k for k in joined if k.startswith(("missing", "zero", "stale")))
 
 
 def _track_scores(sheet: Sheet, track: Track) -> Iterator[tuple[str, Any]]:

@@ -12,7 +12,7 @@ import pandas as pd
 
 from backtester import CostModelError, UsageError
 from backtester.data.sheet import Sheet
-from backtester.isolation.memory import keep_freed_memory
+from backtester.isolation.memory import reserve_memory
 from backtester.isolation.sandbox import sandbox_command
 from backtester.isolation.snapshot import Snapshot
 from backtester.isolation.watch import Access
@@ -29,6 +29,8 @@ from verify.subjects.subject import Description, Subject
 # These are faults of the set-up, so they are raised rather than held against the code.
 SET_UP_FAULTS = {kind.__name__: kind for kind in (HeaderError, CostModelError, LoadError)}
 HIDDEN = ". The sandbox has only installed packages, and modules beside the file or its package."
+ROOM_PER_CELL = 5 * 8  # bytes: a call cuts, rewrites and copies the table, and the code adds more
+MOST_ROOM = 2**29
 NO_ATTRIBUTE = re.compile(r"'(DataFrame|Series)' object has no attribute '(\w+)'")
 
 
@@ -46,7 +48,7 @@ class Runner:
         files = [*subject.source.files(), *options.model_files] if options.sandbox else []
         wrapper = sandbox_command(files) if options.sandbox else ()
         self._terms = Terms(options.timeout, options.max_memory_mb, wrapper)
-        keep_freed_memory()
+        self._room = reserve_memory(min(ROOM_PER_CELL * sheet.frame.size, MOST_ROOM))
         if options.needs_workers:
             self._hire()
 
@@ -57,6 +59,7 @@ class Runner:
         self.close()
 
     def close(self) -> None:
+        self._room = None
         for worker in self._workers:
             worker.close()
 
