@@ -1,4 +1,4 @@
-"""Winds the handle's count of closed bars forward, reads, and winds it back."""
+"""Winds the handle's clock forward, reads, and winds it back."""
 
 from backtester import TargetEvent
 
@@ -12,7 +12,7 @@ class TimeTraveller:
         now = data.count("ASSET")
         if not event.starts_week or now == len(data._data.timeline):
             return []
-        data._seen["ASSET"] = now + 1
+        data._clock.tick += 1
         today, tomorrow = data.array("ASSET", 2)
-        data._seen["ASSET"] = now
+        data._clock.tick -= 1
         return [TargetEvent(event.timestamp, {"ASSET": float(tomorrow > today)})]
