@@ -87,12 +87,12 @@ class Momentum:
         ]
 
 
-def probation(bars, strategy, *, baseline=False):
+def probation(bars, strategy, *, baseline=False, limits=None):
     data = MarketData(bars)
     costs = {"fees": BpsCommission(FEE_BPS), "slippage": FixedBpsSlippage(0)}
 
     def work():
-        result = Engine(data, strategy(), initial_cash=CASH, **costs).run()
+        result = Engine(data, strategy(), initial_cash=CASH, limits=limits, **costs).run()
         _ = result.metrics, baseline and result.baseline.metrics
         return float(result.portfolio.equity)
 

@@ -14,7 +14,7 @@ import pyarrow.csv
 import pyarrow.parquet
 
 import contenders as c
-from backtester import MarketData
+from backtester import MarketData, RiskLimits
 from timing import peak_megabytes, print_setting, print_table, race
 from workloads import single, universe
 
@@ -34,22 +34,25 @@ RUNS = {
         "backtesting.py",
     ),
 }
+RATIOS = "Ratio", "With baseline", "With limits"
+LIMITS = RiskLimits(max_drawdown=0.9, max_gross_exposure=2)  # checked, and never reached
 SYMBOLS_LOADED, DAYS_LOADED = 2_000, 2_500
 
 
 def beside_peers():
     for name, (make, size, strategy, peer) in RUNS.items():
         bars = make(size)
-        ours, with_baseline, theirs = race(
+        ours, with_baseline, with_limits, theirs = race(
             partial(c.probation, bars, strategy),
             partial(c.probation, bars, strategy, baseline=True),
+            partial(c.probation, bars, strategy, limits=LIMITS),
             partial(PEERS[peer], bars, strategy),
         )
         if not math.isclose(ours.answer, theirs.answer, rel_tol=1e-9):
             sys.exit(f"{name.format(size)}: we end with {ours.answer}, {peer} {theirs.answer}.")
         yield (
             *(name.format(size), f"{ours.seconds:.2f}", peer, f"{theirs.seconds:.2f}"),
-            *(f"{theirs.seconds / own.seconds:.2f}" for own in (ours, with_baseline)),
+            *(f"{theirs.seconds / own.seconds:.2f}" for own in (ours, with_baseline, with_limits)),
             f"{ours.answer:,.2f}",
         )
 
@@ -103,7 +106,7 @@ if __name__ == "__main__":
     with tempfile.TemporaryDirectory() as folder:
         tables = {
             "peers": (
-                ["Work", "Ours (s)", "Peer", "Its (s)", "Ratio", "With baseline", "Final equity"],
+                ["Work", "Ours (s)", "Peer", "Its (s)", *RATIOS, "Final equity"],
                 beside_peers(),
             ),
             "loading": (["File", "Ours (s)", "pyarrow (s)", "pandas (s)"], loading(folder)),

@@ -38,17 +38,23 @@ class Tape:
         self.restricts = self._cap is not None or rules is not None  # how much may trade
         self._tick = -1
         self._opens: dict[str, Decimal] = {}
+        self._closes: dict[str, Decimal] = {}
         self._traded: dict[str, Decimal] = defaultdict(Decimal)
 
     def open(self, symbol: str) -> Decimal:
         """The open, or the last close of a symbol that has no bar now."""
-        self._forget_earlier_bars()
+        if self._tick != self.clock.tick:
+            self._turn_to_this_bar()
         if (price := self._opens.get(symbol)) is None:
             price = self._opens[symbol] = self.clock.open(symbol) or self.close(symbol)
         return price
 
     def close(self, symbol: str) -> Decimal:
-        return self.clock.latest(symbol, "close")
+        if self._tick != self.clock.tick:
+            self._turn_to_this_bar()
+        if (price := self._closes.get(symbol)) is None:
+            price = self._closes[symbol] = self.clock.latest(symbol, "close")
+        return price
 
     def bar(self, symbol: str) -> Bar:
         return Bar(*(self.clock.latest(symbol, field) for field in PRICES))
@@ -98,7 +104,8 @@ class Tape:
             self.rules.record(fill)
 
     def _volume_left(self, symbol: str, cap: Decimal) -> Allowance:
-        self._forget_earlier_bars()
+        if self._tick != self.clock.tick:
+            self._turn_to_this_bar()
         share = multiply(cap, self._volume(symbol) or ZERO)
         left = whole_lots(subtract(share, self._traded[symbol]), self.lot(symbol).step)
         return Allowance(left, "the bar had too little volume")
@@ -107,8 +114,8 @@ class Tape:
         volume = self.clock.latest(symbol, "volume")
         return None if volume.is_nan() else volume
 
-    def _forget_earlier_bars(self) -> None:
-        if self._tick != self.clock.tick:
-            self._tick = self.clock.tick
-            self._opens.clear()
-            self._traded.clear()
+    def _turn_to_this_bar(self) -> None:
+        self._tick = self.clock.tick
+        self._opens.clear()
+        self._closes.clear()
+        self._traded.clear()

@@ -5,9 +5,10 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from datetime import date
 from decimal import Decimal
+from functools import cached_property
 from typing import NamedTuple
 
-from backtester.money import ZERO, exact, spell
+from backtester.money import ZERO, exact, spell, total
 from backtester.risk.limits import RiskLimitError, RiskLimits, spell_rounded
 
 
@@ -29,6 +30,16 @@ class Holdings:
     pending: Sequence[Intent] = ()
     just_filled: Sequence[Intent] = ()  # in the positions already, but part of the same burst
     can_short: bool = True
+
+    @cached_property
+    def _pending_by_symbol(self) -> dict[str, list[Intent]]:
+        groups = defaultdict(list)
+        for intent in self.pending:
+            groups[intent.symbol].append(intent)
+        return groups
+
+    def pending_alongside(self, intent: Intent) -> list[Intent]:
+        return _alongside(intent, self._pending_by_symbol.get(intent.symbol, ()))
 
 
 @dataclass(frozen=True)
@@ -53,7 +64,10 @@ class RiskState:
         return replace(self, day=day, orders_today=0, day_start_equity=self.last_equity)
 
     def marked(self, equity: Decimal) -> "RiskState":
-        return replace(self, last_equity=equity, peak_equity=max(self.peak_equity, equity))
+        peak = max(self.peak_equity, equity)  # on every bar, where `replace` is too slow
+        return RiskState(
+            peak, equity, self.day_start_equity, self.day, self.orders_today, self.tripped
+        )
 
 
 @exact
@@ -71,15 +85,16 @@ def loss_past_limit(
     return None
 
 
-@exact
 def reduces_risk(intent: Intent, holdings: Holdings) -> bool:
     """It moves toward flat and, with the orders ahead of it, not through flat."""
     if intent.quantity < 0 and not holdings.can_short:
         return True
     position = holdings.positions.get(intent.symbol, ZERO)
-    ahead = [p for p in _alongside(intent, holdings.pending) if intent.resting or not p.resting]
-    total = intent.quantity + sum((p.quantity for p in ahead), ZERO)
-    return position * total < 0 and abs(total) <= abs(position)
+    if not position or (position > 0) == (intent.quantity > 0):
+        return False
+    ahead = [p for p in holdings.pending_alongside(intent) if intent.resting or not p.resting]
+    closed = total([intent.quantity, *(p.quantity for p in ahead)])
+    return bool(closed) and closed.copy_abs() <= position.copy_abs()
 
 
 @exact
@@ -104,12 +119,15 @@ def require_within(
         )
     if count:
         _require("max_orders_per_day", state.orders_today + count, limits.max_orders_per_day)
-    worst = _worst_case_values(holdings, order)
+    sizes = limits.max_position_value, limits.max_position_weight, limits.max_gross_exposure
+    is_sized = any(limit is not None for limit in sizes)
+    worst = _worst_case_values(holdings, order) if is_sized else defaultdict(Decimal)
     for intent in increases:
         symbol = intent.symbol
         if limits.allowed_symbols is not None and symbol not in limits.allowed_symbols:
             raise RiskLimitError("allowed_symbols", f"{symbol} is not among the allowed symbols")
-        burst = [intent, *_alongside(intent, [*holdings.pending, *holdings.just_filled])]
+        burst = [intent, *holdings.pending_alongside(intent)]
+        burst += _alongside(intent, holdings.just_filled)
         value = sum(abs(part.quantity) * part.price + part.slippage for part in burst)
         _require("max_order_value", value, limits.max_order_value, symbol)
         _require("max_position_value", worst[symbol], limits.max_position_value, symbol)
