@@ -63,6 +63,51 @@ def test_a_failed_snapshot_never_stops_a_run():
         result.inputs.strategy.restore()
 
 
+LOCKS = {"orders": [threading.Lock()]}
+
+
+def by_global(df):
+    return CALLS, LOCKS
+
+
+def by_helper(df):
+    return by_global(df)
+
+
+def by_closure():
+    guard = threading.Condition()
+    return lambda df: guard
+
+
+class Shared:
+    guard = threading.RLock()
+
+
+class Guarded:
+    def __init__(self, held):
+        self.window, self.held = 5, held
+
+
+@pytest.mark.parametrize(
+    ("code", "name"),
+    [
+        (by_global, "LOCKS"),
+        (by_helper, "LOCKS"),
+        (by_closure(), "guard"),
+        (lambda df, n=1, lock=LOCKS: None, "lock"),
+        (Shared(), "Shared.guard"),
+        (Script({0: Guarded(threading.Lock())}), "Guarded.held"),
+    ],
+)
+def test_a_failed_snapshot_names_the_users_variable(code, name):
+    assert Snapshot.take((code, {})).problem.endswith(f", in the variable {name}")
+
+
+def test_a_failed_snapshot_names_an_open_log(tmp_path):
+    with (tmp_path / "log").open("a") as log:
+        assert Snapshot.take(lambda df: log.write("")).problem.endswith("variable log")
+
+
 def test_a_package_installed_outside_site_packages_is_not_the_users_code(tmp_path, monkeypatch):
     (tmp_path / "vendored-1.0.dist-info").mkdir()
     (tmp_path / "vendored-1.0.dist-info" / "RECORD").write_text("vendored/core.py,,\n")

@@ -1,4 +1,4 @@
-"""Which globals a function can get at."""
+"""Which globals and other variables a function can get at."""
 
 import contextlib
 import dis
@@ -40,6 +40,20 @@ def resolved(value: Any) -> Any:
         with contextlib.suppress(ImportError):  # the code may never need it
             return value.resolve()
     return value
+
+
+def enclosed_by(function: FunctionType) -> dict[str, Any]:
+    values = {}
+    for name, cell in zip(function.__code__.co_freevars, function.__closure__ or (), strict=True):
+        with contextlib.suppress(ValueError):  # not yet assigned
+            values[name] = cell.cell_contents
+    return values
+
+
+def defaults_of(function: FunctionType) -> dict[str, Any]:
+    positional = reversed(function.__code__.co_varnames[: function.__code__.co_argcount])
+    defaults = dict(zip(positional, reversed(function.__defaults__ or ()), strict=False))
+    return defaults | (function.__kwdefaults__ or {})
 
 
 def reached_globals(function: FunctionType) -> dict[str, Any]:

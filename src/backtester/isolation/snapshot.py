@@ -19,6 +19,7 @@ import numpy as np
 from cloudpickle import cloudpickle as by_value
 
 from backtester.errors import ProbationError
+from backtester.isolation.culprit import variable_at_fault
 from backtester.isolation.origin import is_user_defined, is_user_module
 from backtester.isolation.reach import operands, reached_globals, resolved
 
@@ -44,10 +45,14 @@ class Snapshot(Generic[T]):
     def take(thing: T, max_bytes: float = MAX_BYTES) -> "Snapshot[T]":
         """Never raises: a snapshot that failed says why when it is restored."""
         buffer = _BoundedBuffer(max_bytes)
+        freezer = _Freezer(buffer, protocol=pickle.HIGHEST_PROTOCOL)
         try:
-            _Freezer(buffer, protocol=pickle.HIGHEST_PROTOCOL).dump(thing)
+            freezer.dump(thing)
         except Exception as error:
-            return Snapshot(None, f"{type(error).__name__}: {error}")
+            # Running out of room is no one object's fault.
+            name = None if isinstance(error, MemoryError) else variable_at_fault(freezer.met)
+            place = f", in the variable {name}" if name else ""
+            return Snapshot(None, f"{type(error).__name__}: {error}{place}")
         return Snapshot(buffer.getvalue())
 
     def restore(self) -> T:
@@ -132,8 +137,10 @@ class _Freezer(cloudpickle.Pickler):  # type: ignore[misc]
     def __init__(self, *args: Any, **kwargs: Any) -> None:
         super().__init__(*args, **kwargs)
         self._shells: dict[str, _Reduced] = {}
+        self.met: list[object] = []  # after a failure, its cause is the last
 
     def reducer_override(self, thing: Any) -> Any:
+        self.met.append(thing)
         if isinstance(thing, CodeType):
             # cloudpickle drops the file name, which findings and the code's hash both need.
             return marshal.loads, (marshal.dumps(thing),)
