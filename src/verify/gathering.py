@@ -46,7 +46,7 @@ def _observe(runner: Runner, subject: StrategySubject, case: Case, probes: bool)
         return evidence
     findings = probe(runner, real)
     if findings.witness is not None:
-        leak = explain(runner, real, findings.witness, description)
+        leak = explain(runner, real, findings.witness)
         replayed = ledger.point_in_time(runner, real, data, settings) if case.price_leak else None
         return replace(evidence, findings=findings, leak=leak, point_in_time=replayed)
     rebooker = Rebooker(data, settings)

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any, Unpack
 
-from backtester import FeeModel, Result, Signal, SlippageModel
+from backtester import FeeModel, Result, SlippageModel
 from backtester.data.market import DataLike
 from backtester.errors import UsageTypeError
 from verify.case import Case, Claims, RunOptions, VerifyOptions, earlier_of
@@ -19,6 +19,7 @@ from verify.selection.journal import key_of_run
 from verify.selection.windows import Holdout
 from verify.subjects.crash import Crash
 from verify.subjects.loading import MemorySource, Source, source_of
+from verify.subjects.strategies import params_for
 
 
 def verify_strategy(
@@ -45,7 +46,7 @@ def verify_strategy(
 
 def judge_strategy(strategy: object, params: Mapping[str, Any], case: Case) -> Report:
     source = source_of(strategy, params)
-    deployed = {**strategy.params, **params} if isinstance(strategy, Signal) else params
+    deployed = params_for(strategy, params)
     evidence = _counted(source, deployed, gather(case.subject(source), case), case)
     return conclude(source, deployed, evidence, case)
 
@@ -80,10 +81,8 @@ def run_strategy(source: Source, case: Case) -> Result | Crash:
 
 
 def _rerun(result: Result, source: Source, case: Case) -> Evidence:
-    key = key_of_run(result, plain(dict(result.inputs.params)))
-    unchecked = replace(case.evidence(), result=result, keys=(key,))
     if source.stale:
-        return replace(unchecked, not_rerun=source.stale)
+        return _not_rerun(result, case, source.stale)
     evidence = rerun = gather(case.subject(source), case)
     as_it_ran = replace(case, settings=result.inputs.settings)
     is_whole = case.settings is as_it_ran.settings  # rather than only after trained_until
@@ -91,9 +90,14 @@ def _rerun(result: Result, source: Source, case: Case) -> Evidence:
         rerun = gather(as_it_ran.subject(source), as_it_ran, probes=False)
     varies = evidence.findings and not evidence.findings.repeats
     if problem := None if varies else _mismatch(result, rerun):
-        seen = {"description": evidence.description, "accesses": evidence.accesses}
-        return replace(unchecked, not_rerun=problem, **seen)  # type: ignore[arg-type]
+        unchecked = _not_rerun(result, case, problem)
+        return replace(unchecked, description=evidence.description, accesses=evidence.accesses)
     return replace(evidence, result=result) if is_whole else evidence
+
+
+def _not_rerun(result: Result, case: Case, why: str) -> Evidence:
+    key = key_of_run(result, plain(dict(result.inputs.params)))
+    return replace(case.evidence(), result=result, keys=(key,), not_rerun=why)
 
 
 def _mismatch(claimed: Result, rerun: Evidence) -> str | None:

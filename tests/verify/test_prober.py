@@ -1,5 +1,8 @@
 """What a finding says, and how the plan can be steered. The traps test what is found."""
 
+import threading
+from typing import NamedTuple
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -416,3 +419,27 @@ def test_a_ranking_is_complete_and_keeps_ties_in_time_order(size, levels):
     scores = np.random.default_rng(0).integers(levels, size=size).astype(float)
     expected = sorted(range(size), key=lambda bar: -scores[bar])
     assert list(plan._highest_first(np.arange(size), scores)) == expected
+
+
+def test_a_run_of_a_named_tuple_is_probed_like_any_other():
+    class Holder(NamedTuple):
+        symbol: str
+        weight: float
+
+        def on_market_event(self, event, data):
+            return [TargetEvent(event.timestamp, {self.symbol: self.weight})] * event.starts_week
+
+    result = engine(MarketData(NOISE[:30]), Holder("ASSET", 0.5)).run()
+    assert verify_run(result, max_calls=10).check("causality").status == "pass"
+
+
+def test_code_that_cannot_be_copied_is_unchecked_and_its_variable_is_named():
+    guard = threading.Lock()
+
+    def signal(df):
+        with guard:
+            return trend(df)
+
+    check = judge(signal).check("causality")
+    assert check.status == "skip"
+    assert "in the variable guard" in check.summary

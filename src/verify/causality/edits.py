@@ -61,7 +61,7 @@ Edit: TypeAlias = Truncation | Rewrite
 
 
 @dataclass(frozen=True)
-class Window:
+class Excerpt:
     """A part of the table, to which a witness is shrunk."""
 
     first: int
@@ -83,7 +83,7 @@ class Probe:
     """A recipe for a table, small enough to send to a worker or to store."""
 
     edit: Edit | None = None
-    window: Window | None = None
+    excerpt: Excerpt | None = None
     stop: int | None = None  # look no further than this, if it is before the cut
 
     @property
@@ -93,7 +93,7 @@ class Probe:
         return self.edit.cut if self.edit else END_OF_TIME
 
     def apply(self, sheet: Sheet) -> Sheet:
-        sheet = self.window.apply(sheet) if self.window else sheet
+        sheet = self.excerpt.apply(sheet) if self.excerpt else sheet
         return self.edit.apply(sheet) if self.edit else sheet
 
     def unedited(self) -> "Probe":

@@ -5,14 +5,13 @@ from pathlib import Path
 
 import numpy as np
 
-from verify.causality.edits import Edit, Probe, Rewrite, Truncation, Window
+from verify.causality.edits import Edit, Excerpt, Probe, Rewrite, Truncation
 from verify.causality.futures import editable_columns
 from verify.causality.lint import Hint
 from verify.causality.prober import Witness
 from verify.causality.trace import Step, departures
 from verify.subjects.output import Difference, Output
 from verify.subjects.runner import Runner
-from verify.subjects.subject import Description
 
 MOST_COLUMNS = 12
 FITTING = {
@@ -62,8 +61,8 @@ class Leak:
     code: str | None
     cause: str | None  # a key of ADVICE
     fix: str
-    reproducer: Probe  # the edit, on the smallest window found
-    rows: int  # of that window
+    reproducer: Probe  # the edit, on the smallest excerpt found
+    rows: int  # of that excerpt
 
 
 def fix_for(cause: str | None, hint: Hint | None) -> str:
@@ -71,8 +70,8 @@ def fix_for(cause: str | None, hint: Hint | None) -> str:
     return hint.fix if hint and cause is None else ADVICE[cause][1]
 
 
-def explain(runner: Runner, real: Output, witness: Witness, description: Description) -> Leak:
-    inquiry = _Inquiry(runner, real, witness)
+def explain(runner: Runner, real: Output, witness: Witness) -> Leak:
+    description, inquiry = runner.description, _Inquiry(runner, real, witness)
     planted = isinstance(witness.edit, Rewrite) and witness.edit.is_planted
     if planted and (plainer := inquiry.unplanted()):
         witness, planted, inquiry = plainer, False, _Inquiry(runner, real, plainer)
@@ -102,9 +101,9 @@ class _Inquiry:
         self.bar = int(self._times.searchsorted(self._seen.time))
         self._cut = int(self._times.searchsorted(self._edit.cut))
 
-    def _moves(self, edit: Edit, until: int, window: Window | None = None) -> Difference | None:
-        probe = Probe(edit, window, stop=until)
-        real = self._runner.output(probe.unedited()) if window else self._real
+    def _moves(self, edit: Edit, until: int, excerpt: Excerpt | None = None) -> Difference | None:
+        probe = Probe(edit, excerpt, stop=until)
+        real = self._runner.output(probe.unedited()) if excerpt else self._real
         output = self._runner.output(probe) if real else None
         found = real.differences(output, until) if real and output else []
         least = self._seen.size / 1000 if np.isfinite(self._seen.size) else 0
@@ -184,7 +183,7 @@ class _Inquiry:
     def shrunk(self, reach: int) -> Probe:
         """Drop other symbols, then later rows, then earlier ones, while the channel still moves."""
         times, cut, end = self._times, self._edit.cut, len(self._times) - 1
-        window = Window(int(times[0]), int(times[end]))
+        excerpt = Excerpt(int(times[0]), int(times[end]))
         symbols = [s for s in self._runner.sheet.tracks if self._seen.channel.endswith(f" {s}")]
         hole = getattr(self._edit, "hole", 0)
         lasts = [max(reach, self._cut) + 1 + hole + extra for extra in (0, 4, 32)]
@@ -193,6 +192,6 @@ class _Inquiry:
             [{"last": int(times[bar])} for bar in [self._cut + 1 + hole, *lasts] if bar < end],
             [{"first": int(times[self.bar - n])} for n in (0, 2, 8, 32, 128, 512) if n < self.bar],
         ):
-            smaller = (replace(window, **trial) for trial in trials)
-            window = next((w for w in smaller if self._moves(self._edit, cut, w)), window)
-        return Probe(self._edit, window)
+            smaller = (replace(excerpt, **trial) for trial in trials)
+            excerpt = next((w for w in smaller if self._moves(self._edit, cut, w)), excerpt)
+        return Probe(self._edit, excerpt)

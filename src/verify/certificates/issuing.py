@@ -106,7 +106,7 @@ def _run(result: Result, evidence: Evidence) -> dict[str, Any]:
         (fill.timestamp.value, columns[fill.symbol], plain(position))
         for fill, _, position in result.portfolio.trade_log
     ]
-    traded = float(evidence.positions.traded.sum()) if evidence.positions else 0
+    traded = float(evidence.holdings.traded.sum()) if evidence.holdings else 0
     paid = float(result.metrics.commission) + float(result.metrics.slippage)
     return {
         "positions": sha256_of(positions),

@@ -25,7 +25,7 @@ def costs(evidence: Evidence) -> Check:
     if isinstance(trading := Trading.of(evidence), str):
         return rule.skips(trading)
     metrics, paid = trading.result.metrics, trading.paid_bps
-    traded = float(trading.positions.traded.sum())
+    traded = float(trading.holdings.traded.sum())
     facts = {
         "paid_bps": paid,
         "traded": traded,
@@ -57,7 +57,7 @@ def break_even(evidence: Evidence) -> Check:
     account = curve.equity[:-1] if compounds else curve.equity[0]
     net = math.log(curve.equity[-1] / curve.equity[0]) if compounds else curve.total_return
     gross = net + float((trading.paid_by_bar()[1:] / account).sum())
-    turnover = float((trading.positions.traded.sum(axis=1)[1:] / account).sum())
+    turnover = float((trading.holdings.traded.sum(axis=1)[1:] / account).sum())
     limit = BPS * gross / turnover
     levels = np.linspace(0, SAFE_MARGIN * max(limit, paid, 1), COST_LEVELS)
     left = gross - turnover * levels / BPS
@@ -113,7 +113,7 @@ def spread(evidence: Evidence) -> Check:
     rule = Rule("spread", Category.ECONOMICS)
     if isinstance(trading := Trading.of(evidence), str):
         return rule.skips(trading)
-    traded = trading.positions.traded.sum(axis=0)
+    traded = trading.holdings.traded.sum(axis=0)
     estimates = _spreads(trading, np.flatnonzero(traded))
     known = ~np.isnan(estimates).any(axis=1)
     weights = traded[traded > 0][known]
@@ -172,9 +172,9 @@ def capacity(evidence: Evidence) -> Check:
     data, settings = trading.result.inputs.data, trading.result.settings
     volume, opens = (data.panel(field)[trading.rows] for field in ("volume", "open"))
     # Currency and index feeds write zero on every bar, for a volume that nobody counts.
-    known = (trading.positions.traded > 0) & ~np.isnan(volume) & (volume > 0).any(axis=0)
-    traded = trading.positions.traded[known]
-    if (covered := float(traded.sum() / trading.positions.traded.sum())) < 0.5:
+    known = (trading.holdings.traded > 0) & ~np.isnan(volume) & (volume > 0).any(axis=0)
+    traded = trading.holdings.traded[known]
+    if (covered := float(traded.sum() / trading.holdings.traded.sum())) < 0.5:
         return rule.skips("most of the bars that it trades on have no volume")
     room = volume[known] * opens[known] / traded  # how many times each fill fits in its bar
     order = np.argsort(room, kind="stable")

@@ -29,11 +29,11 @@ class _Audit:
         """`what` follows a count of bars. Symbols that were never traded are only mentioned."""
         if not len(found.rows):
             return self.rule.passes(f"No bar {what}.")
-        data, positions = self.evidence.data, self.stakes.positions
-        traded = np.asarray(positions.traded.any(axis=0))[found.columns]
+        data, holdings = self.evidence.data, self.stakes.holdings
+        traded = np.asarray(holdings.traded.any(axis=0))[found.columns]
         first = int(traded.argmax())
         symbol = data.symbols[found.columns[first]]
-        bar = self.evidence.when(int(data.timeline[positions.first + found.rows[first]]))
+        bar = self.evidence.when(int(data.timeline[holdings.first + found.rows[first]]))
         count = len(found.rows)
         finding = (
             f"One bar {what}: {symbol} on {bar}."
@@ -64,9 +64,9 @@ def _check(judge: Callable[[_Audit], Check]) -> Callable[[Evidence], Check]:
     @wraps(judge)
     def check(evidence: Evidence) -> Check:
         rule = Rule(judge.__name__, Category.INTEGRITY)
-        if evidence.result is None or evidence.positions is None:
+        if evidence.result is None or evidence.holdings is None:
             return rule.skips(evidence.no_run)
-        return judge(_Audit(rule, evidence, Stakes(evidence.result, evidence.positions)))
+        return judge(_Audit(rule, evidence, Stakes(evidence.result, evidence.holdings)))
 
     return check
 
@@ -146,7 +146,7 @@ def survivorship(audit: _Audit) -> Check:
         return audit.rule.passes(f"{len(gone):,} of its {count:,} symbols delist.")
     if count < universes.FEWEST_SYMBOLS or years < universes.FEWEST_SYMBOL_YEARS:
         return audit.rule.skips("the symbols or the years are too few to expect a delisting")
-    closes, positions = universes.restated_closes(data, stakes.universe), stakes.positions
+    closes, holdings = universes.restated_closes(data, stakes.universe), stakes.holdings
     # An order is decided at the close before its fill.
     fallen = np.vstack([np.zeros(count, bool), universes.is_fallen(closes)])
     recover = universes.fallen_recover(closes)
@@ -154,7 +154,7 @@ def survivorship(audit: _Audit) -> Check:
     return audit.weigh(
         finding + (", and those that halve go on to beat the rest." if recover else "."),
         "Buying symbols that had halved",
-        stakes.of_longs(fallen[positions.first :][: len(positions.shares)]),
+        stakes.of_longs(fallen[holdings.first :][: len(holdings.shares)]),
         "If today's members were chosen, add those that have since failed or been bought.",
         sure=recover,
         symbols=count,
@@ -177,7 +177,7 @@ def delistings(audit: _Audit) -> Check:
             paid = 1 - FAILURE_LOSS * universes.is_fallen(closes)[-1:]
             last_bars[column] = Suspects(np.array([len(closes) - 1]), paid)
     found = stakes.place(last_bars)
-    found = found.where(stakes.positions.shares[found.rows, found.columns] != 0)
+    found = found.where(stakes.holdings.shares[found.rows, found.columns] != 0)
     return audit.of_bars(
         found,
         stakes.by_marking(found),
@@ -203,9 +203,9 @@ def adjusted_prices(audit: _Audit) -> Check:
         f"{start} on, so their levels hold later splits or dividends."
     )
     if len(data.tracks) >= FEWEST_TO_RANK:
-        positions = stakes.positions
-        opens = data.panel("open")[positions.first :][: len(positions.shares)]
-        cheap, longs = universes.is_cheap(opens, CHEAP), positions.weights.clip(0)
+        holdings = stakes.holdings
+        opens = data.panel("open")[holdings.first :][: len(holdings.shares)]
+        cheap, longs = universes.is_cheap(opens, CHEAP), holdings.weights.clip(0)
         if longs[cheap].sum() > (1 - CHEAP) * longs.sum():
             return audit.weigh(
                 f"{note} It favours low prices, which later splits cause.",

@@ -12,8 +12,8 @@ from verify.causality.explain import Leak
 from verify.causality.options import Probing
 from verify.causality.prober import Findings
 from verify.curves.curve import Curve
+from verify.curves.holdings import Holdings
 from verify.curves.market import market_of
-from verify.curves.positions import Positions
 from verify.selection.trials import Trials
 from verify.statistics.sharpe import Moments
 from verify.subjects.crash import Crash
@@ -67,8 +67,8 @@ class Evidence:
         return market_of(self.result, self.baseline)
 
     @cached_property
-    def positions(self) -> Positions | None:
-        return None if self.result is None else Positions.of(self.result)
+    def holdings(self) -> Holdings | None:
+        return None if self.result is None else Holdings.of(self.result)
 
     @cached_property
     def moments(self) -> Moments | None:

@@ -152,15 +152,15 @@ def bootstrap(rule: Rule, evidence: Evidence, curve: Curve, moments: Moments) ->
 
 @_statistic
 def timing(rule: Rule, evidence: Evidence, curve: Curve, moments: Moments) -> Check:
-    if (positions := evidence.positions) is None:
+    if (holdings := evidence.holdings) is None:
         return rule.skips(evidence.no_run)
     if moments.bars < FEWEST_BARS:
         return rule.skips(TOO_SHORT)
-    held, moves = positions.held[1:], positions.moves[1:]  # nothing fills on the first bar
+    held, moves = holdings.held[1:], holdings.moves[1:]  # nothing fills on the first bar
     if not held.any():
         return rule.skips("it never holds a position from one open to the next")
     steady = held.var(axis=0).sum() < STEADY**2 * (held**2).mean(axis=0).sum()
-    if steady or not positions.traded[2:].any():
+    if steady or not holdings.traded[2:].any():
         return rule.skips("it holds much the same throughout, so there is no timing to test")
     found = timing_test(held, moves, draw_shifts(len(held), evidence.probing.seed))
     facts = {"p_value": found.p_value, "real": found.real, "shifted": found.shifted.tolist()}
@@ -207,10 +207,10 @@ def overfitting(rule: Rule, evidence: Evidence, curve: Curve, moments: Moments) 
 
 @_statistic
 def trade_count(rule: Rule, evidence: Evidence, curve: Curve, moments: Moments) -> Check:
-    if evidence.result is None or evidence.positions is None:
+    if evidence.result is None or evidence.holdings is None:
         return rule.skips(evidence.no_run)
     # Fifty symbols bought at one open are one decision.
-    fills, bars = evidence.result.metrics.trade_count, int(evidence.positions.traded.any(1).sum())
+    fills, bars = evidence.result.metrics.trade_count, int(evidence.holdings.traded.any(1).sum())
     facts = {"fills": fills, "trading_bars": bars}
     summary = f"It trades on {bars:,} of {len(curve.equity):,} bars, in {fills:,} fill"
     summary += "." if fills == 1 else "s."

@@ -11,7 +11,7 @@ from backtester.times import to_nanos
 from verify.checks.economics import NEVER_TRADED
 from verify.checks.evidence import Evidence
 from verify.curves.curve import Curve
-from verify.curves.positions import Positions
+from verify.curves.holdings import Holdings
 
 BPS = 10_000
 
@@ -20,27 +20,27 @@ BPS = 10_000
 class Trading:
     result: Result
     curve: Curve
-    positions: Positions
+    holdings: Holdings
 
     @classmethod
     def of(cls, evidence: Evidence) -> "Trading | str":
         """Or why there are no fills to study."""
-        result, curve, positions = evidence.result, evidence.curve, evidence.positions
-        if result is None or curve is None or positions is None:
+        result, curve, holdings = evidence.result, evidence.curve, evidence.holdings
+        if result is None or curve is None or holdings is None:
             return evidence.no_run
-        return cls(result, curve, positions) if result.metrics.trade_count else NEVER_TRADED
+        return cls(result, curve, holdings) if result.metrics.trade_count else NEVER_TRADED
 
     @property
     def paid_bps(self) -> float:
         """Commission and slippage, over the money traded."""
         metrics = self.result.metrics
         paid = float(metrics.commission) + float(metrics.slippage)
-        return BPS * paid / float(self.positions.traded.sum())
+        return BPS * paid / float(self.holdings.traded.sum())
 
     @property
     def rows(self) -> slice:
         """The scored part of the data's timeline."""
-        return slice(self.positions.first, self.positions.first + len(self.curve.equity))
+        return slice(self.holdings.first, self.holdings.first + len(self.curve.equity))
 
     def paid_by_bar(self) -> Floats:
         fills = [trade.fill for trade in self.result.portfolio.trade_log]
@@ -56,11 +56,11 @@ class Trading:
         if any(isinstance(order, TargetEvent) and any(order.weights.values()) for order in orders):
             return True
         # Share orders may still be sized from equity. Then weights are what holds steady.
-        bars, symbols = np.nonzero((self.positions.traded > 0) & (self.positions.weights != 0))
+        bars, symbols = np.nonzero((self.holdings.traded > 0) & (self.holdings.weights != 0))
         if len(bars) < 2:
             return False
-        weights = np.abs(self.positions.weights[bars, symbols])
-        shares = np.abs(self.positions.shares[bars, symbols])
+        weights = np.abs(self.holdings.weights[bars, symbols])
+        shares = np.abs(self.holdings.shares[bars, symbols])
         values = weights * self.curve.equity[bars]
         by_weight, *fixed = (_scatter(sizes, symbols) for sizes in (weights, shares, values))
         return by_weight < min(fixed) and min(fixed) > 1e-9

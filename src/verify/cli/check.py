@@ -15,7 +15,7 @@ from verify.cli.flags import Argument, Option
 from verify.cli.options import Json, Params, Probes, Reading, parsed_params
 from verify.features import folder, replay
 from verify.features.check import check_backtesting, check_features
-from verify.features.folder import Recording, Settings
+from verify.features.folder import Invocation, Recording
 from verify.features.reading import read_table
 from verify.features.report import Assessment, FeatureReport
 from verify.report.terminal import text
@@ -76,13 +76,15 @@ def check_bt(
     _answer(replace(settings, prepare=prepare, broker=broker or []), rows, saving, probes, as_json)
 
 
-def _settings(command: str, code: str, params: list[str] | None, probes: Probes) -> Settings:
+def _settings(command: str, code: str, params: list[str] | None, probes: Probes) -> Invocation:
     models = list(map(str, probes.model_files or ()))
     plan = probes.trained_until, probes.exhaustive, probes.max_calls, probes.seed
-    return Settings(command, code, None, params or [], [], models, *plan)
+    return Invocation(command, code, None, params or [], [], models, *plan)
 
 
-def run_check(settings: Settings, rows: pd.DataFrame, running: Mapping[str, Any]) -> FeatureReport:
+def run_check(
+    settings: Invocation, rows: pd.DataFrame, running: Mapping[str, Any]
+) -> FeatureReport:
     """`running` says where the code runs, which is never left to a stored folder."""
     planning = "model_files", "trained_until", "exhaustive", "max_calls", "seed"
     options: Any = {**running, **{name: getattr(settings, name) for name in planning}}
@@ -95,7 +97,9 @@ def run_check(settings: Settings, rows: pd.DataFrame, running: Mapping[str, Any]
     )
 
 
-def _answer(settings: Settings, rows: Rows, saving: Saving, probes: Probes, as_json: bool) -> None:
+def _answer(
+    settings: Invocation, rows: Rows, saving: Saving, probes: Probes, as_json: bool
+) -> None:
     with working(as_json):
         frame, notes = rows.read()
         if saving.out:  # before the code runs, since it could change its files or the folder

@@ -13,7 +13,7 @@ from backtester.settings import Settings
 from backtester.strategies.signal import CALENDARS, DEFAULT_SHORTING, Rebalance, carried_forward
 from backtester.times import DAY
 from verify.curves.curve import Curve
-from verify.curves.positions import marks
+from verify.curves.holdings import marks
 
 TOLERANCE = 0.01  # of the returns' standard deviation, and of their mean's standard error
 

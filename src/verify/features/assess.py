@@ -14,7 +14,7 @@ from verify.causality.prober import Findings, probe
 from verify.features.divergence import divergences
 from verify.features.report import Assessment, ChannelReport, Section, listed
 from verify.features.table import spell_row
-from verify.subjects.features import IncomparableError, comparable
+from verify.subjects.channels import IncomparableError, comparable
 from verify.subjects.output import Output, gaps, missing, spell_value
 from verify.subjects.runner import Runner
 from verify.subjects.subject import Description, Subject
@@ -49,7 +49,7 @@ def _section(name: str, runner: Runner, real: Output, description: Description) 
     witnesses = [w for c, w in findings.witnesses.items() if c not in findings.unrepeatable]
     if are_orders:
         witnesses = witnesses[:1]
-    channels = {c.name: c for c in divergences(runner, real, witnesses, description)}
+    channels = {c.name: c for c in divergences(runner, real, witnesses)}
     diverging, blocker = list(channels), _blocker(runner, findings, description)
     if not diverging and not blocker and not (are_orders and findings.unrepeatable):
         _nudge_more(runner, real, findings)

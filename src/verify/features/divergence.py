@@ -16,17 +16,14 @@ from verify.features.report import Assessment, ChannelReport
 from verify.features.table import spell_row
 from verify.subjects.output import Output, spell_value
 from verify.subjects.runner import Runner
-from verify.subjects.subject import Description
 
 MOST_EXPLAINED = 8  # each takes some thirty more calls
 
 
-def divergences(
-    runner: Runner, real: Output, witnesses: list[Witness], description: Description
-) -> Iterator[ChannelReport]:
+def divergences(runner: Runner, real: Output, witnesses: list[Witness]) -> Iterator[ChannelReport]:
     for witness in witnesses[:MOST_EXPLAINED]:
-        leak = explain(runner, real, witness, description)
-        yield _explained(runner, _located(runner, leak, description) if witnesses[1:] else leak)
+        leak = explain(runner, real, witness)
+        yield _explained(runner, _located(runner, leak) if witnesses[1:] else leak)
     for witness in witnesses[MOST_EXPLAINED:]:
         facts, (first, second) = _facts(runner, witness), _values(witness)
         summary = (
@@ -67,12 +64,14 @@ def _explained(runner: Runner, leak: Leak) -> ChannelReport:
     return _report(witness, summary, leak.fix, facts, leak.reproducer.tables(sheet))
 
 
-def _located(runner: Runner, leak: Leak, description: Description) -> Leak:
+def _located(runner: Runner, leak: Leak) -> Leak:
     """The first line that goes astray is to blame for one channel, but not for all of several."""
     stem = re.sub(r"(\[\d+\])+$", "", leak.witness.difference.channel).rpartition(".")[2]
     named = rf"(?<!\w){re.escape(stem)}(?!\w)"
     assigned = re.compile(rf"{named}['\"]?\]?\s*(=(?!=)|:)")
-    found: Any = next((hint for hint in description.hints if assigned.search(hint.code)), None)
+    found: Any = next(
+        (hint for hint in runner.description.hints if assigned.search(hint.code)), None
+    )
     if found is None:
         edit = leak.witness.edit
         probe = Probe(
@@ -82,7 +81,9 @@ def _located(runner: Runner, leak: Leak, description: Description) -> Leak:
         own = [[step for step in steps if re.search(named, step.variable)] for steps in traces]
         found = next(iter(departures(*own).values()), None)
     place = (found.file, found.line) if found else None
-    hint = next((hint for hint in description.hints if (hint.file, hint.line) == place), None)
+    hint = next(
+        (hint for hint in runner.description.hints if (hint.file, hint.line) == place), None
+    )
     return replace(
         leak,
         where=f"{Path(found.file).name}, line {found.line}" if found else None,

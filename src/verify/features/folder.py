@@ -25,7 +25,7 @@ class ReplayError(UsageError):
 
 
 @dataclass(frozen=True)
-class Settings:
+class Invocation:
     """What was asked, as it was typed. Stored paths are relative to a root."""
 
     command: str  # "check" or "check-bt"
@@ -42,7 +42,7 @@ class Settings:
 
 @dataclass(frozen=True, eq=False)
 class Recording:
-    settings: Settings
+    settings: Invocation
     files: Mapping[str, str]  # SHA-256, by relative path
     versions: Mapping[str, str]
     outcome: Mapping[str, Any]  # what a replay must find again
@@ -124,7 +124,7 @@ def read(folder: Path) -> Recording:
     except Exception as error:  # pyarrow and pandas raise many kinds
         raise damaged(f"{ROWS} cannot be read ({error})") from None
     parts = {name: manifest[name] for name in PLAIN_PARTS}
-    return Recording(Settings(**manifest["settings"]), rows=rows, **parts)
+    return Recording(Invocation(**manifest["settings"]), rows=rows, **parts)
 
 
 def _content(folder: Path, name: str) -> bytes:

@@ -12,12 +12,12 @@ from typing import Any
 from backtester.paths import to_path
 from verify.certificates.documents import is_close, plain
 from verify.features.check import named
-from verify.features.folder import Recording, ReplayError, Settings
+from verify.features.folder import Invocation, Recording, ReplayError
 from verify.features.report import FeatureReport, listed
 from verify.subjects.loading import FileSource
 
 
-def default_root(settings: Settings) -> Path:
+def default_root(settings: Invocation) -> Path:
     """The current folder, or else the nearest one that holds all the code."""
     files, here = _files(settings), Path.cwd().resolve()
     if all(file.is_relative_to(here) for file in files):
@@ -25,11 +25,11 @@ def default_root(settings: Settings) -> Path:
     return Path(os.path.commonpath([file.parent for file in files]))
 
 
-def relative_to(root: Path, settings: Settings) -> Settings:
+def relative_to(root: Path, settings: Invocation) -> Invocation:
     return _with_paths(settings, lambda path: _relative(to_path(path), root))
 
 
-def hashes(settings: Settings, root: Path) -> dict[str, str]:
+def hashes(settings: Invocation, root: Path) -> dict[str, str]:
     """Of the named files, the user's modules that they import, and declared models."""
     found = {}
     for file in _files(settings):
@@ -42,7 +42,7 @@ def hashes(settings: Settings, root: Path) -> dict[str, str]:
     return dict(sorted(found.items()))
 
 
-def admit(recording: Recording, root: Path, allow_modified: bool) -> tuple[Settings, list[str]]:
+def admit(recording: Recording, root: Path, allow_modified: bool) -> tuple[Invocation, list[str]]:
     """The settings with their paths under `root`, and the files that changed. Runs no code."""
     if recording.settings.command not in ("check", "check-bt"):
         raise ReplayError(f"A replay cannot run the command {recording.settings.command!r}.")
@@ -59,13 +59,13 @@ def admit(recording: Recording, root: Path, allow_modified: bool) -> tuple[Setti
     return settings, changed
 
 
-def _files(settings: Settings) -> list[Path]:
+def _files(settings: Invocation) -> list[Path]:
     specs = filter(None, (settings.code, settings.prepare))
     code = [file for spec in specs for file in FileSource(str(named(spec)), {}).files()]
     return [file.resolve() for file in (*code, *map(Path, settings.model_files))]
 
 
-def _with_paths(settings: Settings, moved: Any) -> Settings:
+def _with_paths(settings: Invocation, moved: Any) -> Invocation:
     def spec(text: str) -> str:
         file, _, name = str(named(text)).rpartition(":")
         return f"{moved(file)}:{name}"

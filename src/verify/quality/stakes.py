@@ -10,9 +10,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from backtester import Result
-from backtester.data.sheet import Floats
-from backtester.data.sheet import Positions as Places
-from verify.curves.positions import Positions
+from backtester.data.sheet import Floats, Positions
+from verify.curves.holdings import Holdings
 from verify.quality.bars import SIGMAS_PER_MEDIAN, Bars, Suspects, bars_of
 
 
@@ -20,8 +19,8 @@ from verify.quality.bars import SIGMAS_PER_MEDIAN, Bars, Suspects, bars_of
 class Found:
     """Suspect bars of any symbols, within a run."""
 
-    rows: Places  # in the run's matrices
-    columns: Places
+    rows: Positions  # in the run's matrices
+    columns: Positions
     fair: Floats  # a price, in the bar's own units
     start: Floats  # the bar's first new price
 
@@ -32,7 +31,7 @@ class Found:
 @dataclass(frozen=True, eq=False)
 class Stakes:
     result: Result
-    positions: Positions
+    holdings: Holdings
 
     @cached_property
     def universe(self) -> list[Bars]:
@@ -45,7 +44,7 @@ class Stakes:
     @cached_property
     def luck(self) -> float:
         """The standard deviation of the run's profit, which a few wild bars do not raise."""
-        sizes = np.abs(self.positions.profit.sum(axis=1))
+        sizes = np.abs(self.holdings.profit.sum(axis=1))
         sizes = sizes[sizes > 0]
         usual = SIGMAS_PER_MEDIAN * float(np.median(sizes)) if len(sizes) else 0.0
         return usual * math.sqrt(len(sizes))
@@ -61,22 +60,22 @@ class Stakes:
         ):
             if len(at):
                 bars, close = self.universe[column], track.values["close"][at]
-                rows = data.timeline.searchsorted(track.times[at]) - self.positions.first
+                rows = data.timeline.searchsorted(track.times[at]) - self.holdings.first
                 start = bars.resumed_at(at) / bars.close[at] * close
                 parts.append(np.array([rows, np.full(len(at), column), fair * close, start]))
         table = np.hstack(parts)
-        table = table[:, (table[0] >= 0) & (table[0] < len(self.positions.shares))]
+        table = table[:, (table[0] >= 0) & (table[0] < len(self.holdings.shares))]
         rows, columns, fair, start = table[:, table[0].argsort(kind="stable")]
         return Found(rows.astype(np.intp), columns.astype(np.intp), fair, start)
 
     def by_filling(self, found: Found) -> float:
         """From fills at a wrong price. Holding through one makes nothing, as it is given back."""
         data, gain = self.result.inputs.data, 0.0
-        filled = np.flatnonzero(self.positions.traded[found.rows, found.columns])
+        filled = np.flatnonzero(self.holdings.traded[found.rows, found.columns])
         fair: dict[int, dict[str, float]] = {}
         symbols, log = data.symbols, self.result.portfolio.trade_log if len(filled) else []
         for at in filled.tolist():
-            time = int(data.timeline[found.rows[at] + self.positions.first])
+            time = int(data.timeline[found.rows[at] + self.holdings.first])
             fair.setdefault(time, {})[symbols[found.columns[at]]] = found.fair[at]
         for time, prices in fair.items():
             at = bisect_left(log, time, key=lambda trade: trade.fill.timestamp.value)
@@ -90,11 +89,11 @@ class Stakes:
 
     def by_opening(self, found: Found, field: str | None = None) -> float:
         """From fills at a wrong open. With a `field`, that price of the bar is the fair one."""
-        data, at = self.result.inputs.data, (found.rows + self.positions.first, found.columns)
+        data, at = self.result.inputs.data, (found.rows + self.holdings.first, found.columns)
         opens, fair = data.panel("open")[at], data.panel(field)[at] if field else found.fair
-        bought = self.positions.shares[found.rows, found.columns] - self._before(found)
+        bought = self.holdings.shares[found.rows, found.columns] - self._before(found)
         at_open = np.isclose(
-            np.abs(bought) * opens, self.positions.traded[found.rows, found.columns]
+            np.abs(bought) * opens, self.holdings.traded[found.rows, found.columns]
         )
         return float(np.nansum(bought * (fair - opens) * at_open))
 
@@ -104,17 +103,17 @@ class Stakes:
 
     def by_marking(self, found: Found) -> float:
         """From positions valued at a wrong close."""
-        closes = self.result.inputs.data.panel("close")[self.positions.first :]
+        closes = self.result.inputs.data.panel("close")[self.holdings.first :]
         at = found.rows, found.columns
-        return float(self.positions.shares[at] @ (closes[at] - found.fair))
+        return float(self.holdings.shares[at] @ (closes[at] - found.fair))
 
     def of_longs(self, opened_on: NDArray[np.bool_]) -> float:
         """From the long holdings that were opened on these of the run's bars and symbols."""
-        long = self.positions.shares > 0
+        long = self.holdings.shares > 0
         was_long = np.vstack([np.zeros_like(long[:1]), long[:-1]])
         opened = np.where(long & ~was_long, np.arange(len(long))[:, None], 0)
         chosen = np.take_along_axis(opened_on, np.maximum.accumulate(opened), axis=0)
-        return float(self.positions.profit[chosen & (long | was_long)].sum())
+        return float(self.holdings.profit[chosen & (long | was_long)].sum())
 
     def _before(self, found: Found) -> Floats:
-        return np.where(found.rows > 0, self.positions.shares[found.rows - 1, found.columns], 0)
+        return np.where(found.rows > 0, self.holdings.shares[found.rows - 1, found.columns], 0)

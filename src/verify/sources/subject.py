@@ -12,7 +12,7 @@ from backtester import UsageError
 from backtester.data.sheet import Sheet
 from verify.sources.clocks import is_after
 from verify.sources.edits import Edit
-from verify.subjects.features import IncomparableError, comparable
+from verify.subjects.channels import IncomparableError, comparable
 from verify.subjects.loading import Source
 from verify.subjects.output import Output
 from verify.subjects.subject import Description

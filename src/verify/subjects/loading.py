@@ -63,7 +63,8 @@ class MemorySource:
             yield self._original, self.params
             return
         with self._snapshot.restored() as copy:
-            yield copy if isinstance(copy, tuple) else (copy, {})
+            # The engine's snapshot is of the strategy alone, which may be a named tuple.
+            yield copy if type(copy) is tuple else (copy, {})
 
     def files(self) -> list[Path]:
         return []

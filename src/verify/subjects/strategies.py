@@ -97,11 +97,16 @@ class StrategySubject:
             yield build(code, params, self.rebalance)
 
 
+def params_for(code: object, params: Mapping[str, Any]) -> Mapping[str, Any]:
+    """A Signal brings parameters of its own, which those given override."""
+    return {**code.params, **params} if isinstance(code, Signal) else params
+
+
 def build(code: Any, params: Mapping[str, Any], rebalance: Rebalance) -> Strategy:
     if inspect.isclass(code):
         return as_strategy(code(**params))
     if isinstance(code, Signal) and params:
-        return Signal(code.function, {**code.params, **params}, rebalance=code.rebalance)
+        return Signal(code.function, params_for(code, params), rebalance=code.rebalance)
     if not isinstance(code, Strategy):
         return Signal(code, params, rebalance=rebalance)
     if params:
@@ -124,7 +129,7 @@ def unpacked(
     if is_agent(code):
         return code.decide, code.terms, None
     if isinstance(code, Signal):
-        return unpacked(name, code.function, {**code.params, **params}, code.rebalance)
+        return unpacked(name, code.function, params_for(code, params), code.rebalance)
     if not is_signal and not inspect.isclass(code):
         return build(code, params, None), {}, None
     if is_signal:

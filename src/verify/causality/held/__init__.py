@@ -4,6 +4,7 @@ No probe can see them: a table worked out earlier from all the bars agrees on ev
 Nothing here runs user code, so objects are read through their built-in types alone.
 """
 
-from verify.causality.held.search import Held, find_held
+from verify.causality.held.search import find_held
+from verify.causality.held.weighing import Held
 
 __all__ = ["Held", "find_held"]

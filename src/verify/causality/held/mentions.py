@@ -1,4 +1,4 @@
-"""What a function mentions, encloses and imports."""
+"""What a function mentions and imports."""
 
 import contextlib
 import functools
@@ -8,18 +8,9 @@ from types import (
     FunctionType,
     ModuleType,
 )
-from typing import Any
 
 from backtester.isolation.reach import nested_code, operands
 from verify.causality.held.objects import is_a
-
-
-def enclosed_by(function: FunctionType) -> dict[str, Any]:
-    values = {}
-    for name, cell in zip(function.__code__.co_freevars, function.__closure__ or (), strict=True):
-        with contextlib.suppress(ValueError):  # not yet assigned
-            values[name] = cell.cell_contents
-    return values
 
 
 def mentions_of(code: CodeType) -> set[str]:

@@ -1,19 +1,9 @@
-"""Walk everything that code can reach, and report what could carry the future."""
+"""Follow code to everything that it can reach."""
 
-import array
 import builtins
-import contextlib
-import gc
-import io
-import math
-import re
-from collections import deque
 from collections.abc import Mapping
-from dataclasses import dataclass
 from types import (
-    CodeType,
     FunctionType,
-    GeneratorType,
     ModuleType,
 )
 from typing import Any
@@ -21,96 +11,37 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from backtester import Engine, MarketData, Result
 from backtester.isolation.origin import is_user_defined, is_user_file, is_user_module
-from backtester.isolation.reach import constants, operands, reached_globals
-from verify.causality.held.mentions import enclosed_by, imported_by, mentions_of, ships
+from backtester.isolation.reach import defaults_of, enclosed_by, operands, reached_globals
+from verify.causality.held.mentions import imported_by, mentions_of, ships
 from verify.causality.held.objects import (
-    a_kind,
     attributes_of,
     bases_of,
-    has_method,
     is_a,
-    is_fitted,
-    is_namespace,
-    is_open_for_reading,
-    lineage_of,
 )
-from verify.causality.held.values import (
-    MAX_FIELDS,
-    MAX_LABELS,
-    MAX_SCALAR,
-    NUMBERS,
-    are_labels,
-    head_of,
-    is_formula,
-    is_label,
-    is_plain,
-    is_record,
-    is_scalar,
-    latest_time,
-    latest_time_in,
-    values_in_text,
-)
-
-MIN_LONG, MAX_LONG = 50, 250  # "long" is half as many values as there are bars, within these
-MIN_DATES = 3  # keys that make a dict a table by another name
-MAX_DEPTH = 100
-MAX_SCANNED = 100_000  # items whose first fields are searched for a time
-MAX_ALIKE = 3  # findings of one kind that are named within one container
-_SEQUENCES = (list, tuple, set, frozenset, deque)
-# Objects from these hold settings and calendars, or lead to the whole interpreter.
-_INERT = re.compile(
-    r"(logging|loguru|structlog|re|_?random|numpy\.random|typing|_?abc|os|pathlib|threading|rich"
-    r"|asyncio|concurrent|multiprocessing|_?frozen_importlib\w*|zoneinfo|pytz|dateutil|calendar"
-    r"|holidays|exchange_calendars|pandas_market_calendars|pandas\.(tseries|_libs\.tslibs)"
-    r"|scipy\.stats\._\w*distn\w*)(\.|$)"
-)
-_ESTIMATORS = {"sklearn.BaseEstimator", "xgboost.XGBModel", "lightgbm.LGBMModel", "torch.Module"}
-_TABLES = {"pyarrow.Table", "pyarrow.RecordBatch", "polars.DataFrame"}
-_ARRAYS = {"pyarrow.Array", "pyarrow.ChunkedArray", "polars.Series", "pandas.ExtensionArray"}
-_TENSORS = {"torch.Tensor", "tensorflow.Tensor", "jax.Array", "scipy._spbase", "xarray.DataArray"}
-_SOURCES = {
-    *("pyarrow.Dataset", "pyarrow.RecordBatchReader", "pyarrow.NativeFile", "polars.LazyFrame"),
-    *("sqlite3.Connection", "h5py.HLObject", "pandas.HDFStore", "pyarrow.ParquetFile"),
-}
-
-
-@dataclass(frozen=True)
-class Held:
-    name: str  # how the code gets at it, such as "signal: global AHEAD"
-    kind: str  # "table", "array", "container" or "model"
-    size: int  # rows or items; 0 for a model
-    description: str
-    last_time: str | None = None  # ISO text, for what is indexed by time
+from verify.causality.held.weighing import Held, Weigher
 
 
 def find_held(roots: Mapping[str, object], rows: int) -> list[Held]:
     """What can be reached from the roots, in code that is about to be run on `rows` bars."""
-    search = _Search(long=min(max(rows // 2, MIN_LONG), MAX_LONG))
+    weigher = Weigher(rows)
     for name, root in roots.items():
-        search.visit(name, root)
-    search.follow_code()
-    return search.found
+        weigher.visit(name, root)
+    _Search(weigher).follow()
+    return weigher.found
 
 
 class _Search:
-    """A visit returns how many values it saw and did not report, so that small parts add up."""
-
-    def __init__(self, long: int) -> None:
-        self.found: list[Held] = []
-        self._long, self._label = long, long / (MAX_LABELS + 1)
-        self._seen: dict[int, object] = {}  # holds each object, so that no id is used again
-        self._code: deque[tuple[str, Any]] = deque()
+    def __init__(self, weigher: Weigher) -> None:
+        self._weigher = weigher
         self._namespaces: list[tuple[str, Any, set[str]]] = []  # with the names not yet followed
         self._mentioned: set[str] = set()
-        self._depth = 0
 
-    def follow_code(self) -> None:
+    def follow(self) -> None:
         """New code may mention more of a module, and that may be more code."""
-        while self._code:
-            while self._code:
-                name, thing = self._code.popleft()
+        while self._weigher.code:
+            while self._weigher.code:
+                name, thing = self._weigher.code.popleft()
                 if is_a(thing, FunctionType):
                     self._function(name, thing)
                 elif is_a(thing, type) and is_user_defined(thing):
@@ -122,261 +53,52 @@ class _Search:
                     unfollowed.remove(attribute)
                     self._member(name, owner, attribute)
 
-    def visit(self, name: str, thing: Any) -> float:
-        if thing is None or is_scalar(thing):
-            return self._scalar(name, thing)
-        if id(thing) in self._seen:
-            return 0
-        self._seen[id(thing)] = thing
-        if is_a(thing, FunctionType, type, ModuleType):
-            self._code.append((name, thing))
-            return 0
-        if self._depth == MAX_DEPTH:
-            return self._report(name, "container", MAX_DEPTH, "a long chain of objects")
-        self._depth += 1
-        try:
-            return self._object(name, thing)
-        finally:
-            self._depth -= 1
-
-    def _report(self, name: str, kind: str, size: int, what: str, last: str | None = None) -> int:
-        self.found.append(Held(name, kind, size, what, last))
-        return 0
-
-    def _report_sized(
-        self, name: str, kind: str, thing: object, size: int, last: str | None = None
-    ) -> int:
-        unit = ("row" if kind == "table" else "item") + "s" * (size != 1)
-        return self._report(name, kind, size, f"{a_kind(thing)} of {size:,} {unit}", last)
-
-    # Code
-
     def _function(self, name: str, function: FunctionType) -> None:
         code = function.__code__
         own = is_user_file(code.co_filename)
         prefix = f"{function.__name__}: " if own and ": " in name else f"{name}: "
         enclosed = enclosed_by(function)
         for variable, value in enclosed.items():
-            self.visit(f"{prefix}closure variable {variable}", value)
+            self._weigher.visit(f"{prefix}closure variable {variable}", value)
         for attribute, value in vars(function).items():
-            self.visit(name if attribute == "__wrapped__" else f"{name}.{attribute}", value)
+            self._weigher.visit(
+                name if attribute == "__wrapped__" else f"{name}.{attribute}", value
+            )
         if not own:
             return
-        positional = reversed(code.co_varnames[: code.co_argcount])
-        defaults = dict(zip(positional, reversed(function.__defaults__ or ()), strict=False))
-        for argument, value in (defaults | (function.__kwdefaults__ or {})).items():
-            self.visit(f"{prefix}default argument {argument}", value)
+        for argument, value in defaults_of(function).items():
+            self._weigher.visit(f"{prefix}default argument {argument}", value)
         mentioned = mentions_of(code)
         self._mentioned |= mentioned
         reached = reached_globals(function)
         for variable in sorted(operands(code, "LOAD_GLOBAL") - function.__globals__.keys()):
             reached[variable] = vars(builtins).get(variable)
         for variable, value in reached.items():
-            self.visit(f"{prefix}global {variable}", value)
+            self._weigher.visit(f"{prefix}global {variable}", value)
         modules = imported_by(function, mentioned)
         for module in modules:
-            self.visit(name, module)
+            self._weigher.visit(name, module)
         if mentioned & {"getattr", "vars", "__dict__"}:  # any attribute could be meant
             for module in (*modules, *reached.values(), *enclosed.values()):
                 if is_a(module, ModuleType) and is_user_module(module):
                     self._mentioned |= {key for key in vars(module) if key[:2] != "__"}
-        self._literals(f"{prefix}literal", code, function.__doc__)
-
-    def _literals(self, name: str, code: CodeType, docstring: object) -> None:
-        written = [c for c in constants(code) if c is not docstring]
-        loads = (self.visit(name, c) for c in written if not is_a(c, CodeType))
-        if (values := round(sum(loads))) >= MAX_LONG:  # ordinary code has dozens of constants
-            self._report(name, "container", values, f"{values:,} values written into the code")
+        self._weigher.visit_literals(f"{prefix}literal", code, function.__doc__)
 
     def _class(self, name: str, cls: type) -> None:
         for attribute, value in attributes_of(cls).items():
             # Python, enums and dataclasses keep their own books under names like these.
             if not attribute[0] == attribute[-1] == "_" or is_a(value, FunctionType):
-                self.visit(f"{name}.{attribute}", value)
+                self._weigher.visit(f"{name}.{attribute}", value)
         for base in bases_of(cls)[1:]:
-            self.visit(name, base)
+            self._weigher.visit(name, base)
 
     def _member(self, name: str, owner: Any, attribute: str) -> None:
         """Of a module, or of a library's class, where only what was put there later counts."""
         value = attributes_of(owner).get(attribute)
         if is_a(owner, type):
             if is_a(value, np.ndarray, pd.DataFrame, pd.Series):
-                self.visit(f"{owner.__name__}.{attribute}", value)
+                self._weigher.visit(f"{owner.__name__}.{attribute}", value)
         elif attribute[:2] != "__" and (
             is_user_module(owner) or is_a(value, ModuleType, type) or attribute not in ships(owner)
         ):
-            self.visit(f"{vars(owner).get('__name__', name)}.{attribute}", value)
-
-    # Data
-
-    def _scalar(self, name: str, value: Any) -> float:
-        if is_a(value, str):
-            size, values, unit = str.__len__(value), values_in_text(value), "characters"
-        elif is_a(value, int) and int.bit_length(value) > MAX_SCALAR:
-            size = int.bit_length(value)
-            values, unit = size, "bits"
-        else:
-            return value is not None
-        if values >= self._long:
-            return self._report(name, "container", size, f"{a_kind(value)} of {size:,} {unit}")
-        return values or self._label
-
-    def _object(self, name: str, thing: Any) -> float:
-        cls = type(thing)
-        lineage, own = lineage_of(cls), is_user_defined(cls)
-        if own:
-            self.visit(name, cls)
-        if is_fitted(thing, lineage):
-            self._report(name, "model", 0, f"a fitted {cls.__name__.removesuffix('Wrapper')}")
-            if not own:
-                return 0
-        if (values := self._data(name, thing, lineage)) is not None:
-            return values + (self._parts(name, thing) if own else 0)
-        if not own and _INERT.match(str(cls.__module__)):
-            return 0
-        start = len(self.found)
-        values = self._parts(name, thing)
-        parts = self.found[start:]
-        if not own and lineage & _ESTIMATORS and any(part.kind == "model" for part in parts):
-            self.found[start:] = [part for part in parts if part.kind != "model"]
-            return self._report(name, "model", 0, f"a fitted {cls.__name__}")
-        if values >= MAX_LONG:
-            size = round(values)
-            return self._report(name, "container", size, f"{a_kind(thing)} with {size:,} values")
-        return values
-
-    def _parts(self, name: str, thing: Any) -> float:
-        if is_a(thing, GeneratorType):
-            self._literals(name, thing.gi_code, None)
-        attributes = attributes_of(thing)
-        named = [(f"{name}.{key}", value) for key, value in attributes.items() if key[:2] != "__"]
-        values = sum(self._labelled(path, value) for path, value in named)
-        if is_a(thing, dict, *_SEQUENCES) or is_scalar(thing):
-            return values
-        # Methods, partials, properties, caches and iterators keep their contents out of sight.
-        hidden = [
-            part
-            for part in gc.get_referents(thing)
-            if not is_a(part, ModuleType, CodeType)
-            and not (is_a(part, dict) and is_namespace(part, attributes))
-            and not any(part is value for value in attributes.values())
-        ]
-        if "__wrapped__" in attributes:
-            hidden.append(attributes["__wrapped__"])
-        return values + sum(self.visit(name, part) for part in hidden if not is_label(part))
-
-    def _labelled(self, name: str, value: Any) -> float:
-        """A setting, or the few facts that go with a symbol, weigh no more than a label."""
-        values = self.visit(name, value)
-        return min(values, self._label) if is_scalar(value) or is_record(value) else values
-
-    def _data(self, name: str, thing: Any, lineage: frozenset[str]) -> float | None:
-        """None for what is not a table, an array or a container."""
-        if is_a(thing, MarketData, Result, Engine):
-            data = thing.inputs.data if is_a(thing, Result) else thing
-            data = thing._run.data if is_a(thing, Engine) else data
-            return self._report_sized(
-                name, "table", thing, len(data.index), latest_time(data.index)
-            )
-        if is_a(thing, pd.DataFrame, pd.Series):
-            self._seen[id(thing.index)] = thing.index  # it is no finding of its own
-            return self._table(name, thing, pd.DataFrame(thing))
-        if lineage & _TABLES:
-            if len(thing) > MAX_LABELS:
-                return self._report_sized(name, "table", thing, len(thing), latest_time_in(thing))
-            columns = thing.to_pydict() if has_method(thing, "to_pydict") else thing.to_dict()
-            return self._table(name, thing, pd.DataFrame({k: list(v) for k, v in columns.items()}))
-        if is_a(thing, np.ndarray, pd.Index, array.array) or lineage & _ARRAYS:
-            return self._array(name, thing, np.asarray(thing))
-        if is_a(thing, bytes, bytearray, memoryview, io.BytesIO) or "mmap.mmap" in lineage:
-            with contextlib.suppress(ValueError):  # closed
-                raw = io.BytesIO.getvalue(thing) if is_a(thing, io.BytesIO) else bytes(thing)
-                if len(raw) > MAX_SCALAR:
-                    return self._array(name, thing, np.frombuffer(raw, np.uint8))
-            return 0
-        if lineage & _TENSORS:
-            size = math.prod(thing.shape)
-            return self._report_sized(name, "array", thing, size) if size >= self._long else size
-        if is_a(thing, io.StringIO):
-            return 0 if thing.closed else self.visit(name, io.StringIO.getvalue(thing))
-        if lineage & _SOURCES or is_open_for_reading(thing):
-            return self._report(name, "container", 0, f"an open {type(thing).__name__}")
-        if is_a(thing, dict):
-            return self._container(name, thing, [*dict.keys(thing)], [*dict.values(thing)])
-        for base in _SEQUENCES:
-            if is_a(thing, base):
-                return self._container(name, thing, None, list(base.__iter__(thing)))
-        return None
-
-    def _table(self, name: str, thing: object, frame: pd.DataFrame) -> float:
-        rows, width = frame.shape
-        if frame.empty or (frame.head().isna().all(axis=None) and frame.isna().all(axis=None)):
-            return 0
-        columns = [frame.iloc[:, at] for at in range(min(width, MAX_LABELS))]
-        levels = [frame.index.get_level_values(at) for at in range(frame.index.nlevels)]
-        labelled = rows <= MAX_LABELS and any(map(are_labels, (levels[0], columns[0])))
-        axes = [*levels, frame.columns, *(() if labelled else columns)]
-        last = next(filter(None, map(latest_time, axes)), None)
-        if last is None:
-            if labelled and width <= MAX_FIELDS:
-                cells = (cell for column in columns if column.dtype == object for cell in column)
-                return rows * self._label + sum(
-                    self.visit(name, c) for c in cells if not is_scalar(c)
-                )
-            if all(is_formula(column.to_numpy()) for column in columns):
-                return 0
-            if rows * width < self._long:
-                return self._array(name, thing, frame.to_numpy())
-        return self._report_sized(name, "table", thing, rows, last)
-
-    def _array(self, name: str, thing: object, values: Any) -> float:
-        if is_formula(values):
-            return 0
-        if values.dtype.kind in "OUT" and values.size <= MAX_LABELS:
-            return self._container(name, thing, None, values.ravel().tolist(), "array")
-        size = values.size * len(values.dtype.names or "1")
-        if size < self._long:
-            return int(size)
-        return self._report_sized(name, "array", thing, size, latest_time(values.ravel()))
-
-    def _container(
-        self, name: str, thing: object, keys: Any, items: list[Any], kind: str = "container"
-    ) -> float:
-        size = len(items)
-        heads = (
-            list(map(head_of, items if keys is None else keys))
-            if size <= MAX_SCANNED
-            else keys or []
-        )
-        last = latest_time(heads)
-        if last and keys and size >= MIN_DATES:
-            return self._report_sized(name, kind, thing, size, last)
-        if is_plain(items) and (keys is None or is_plain(keys)):
-            return 0
-        if size > MAX_LABELS:
-            return self._report_sized(name, kind, thing, size, last)
-        start, labelled, values = len(self.found), are_labels(heads), 0.0
-        for at, item in enumerate(items):
-            key = keys[at] if keys and type(keys[at]) in (str, int) else at
-            path = f"{name}[{key!r}]"
-            if labelled:
-                values += self._labelled(path, item)
-            else:
-                inside = self.visit(path, item)
-                values += max(inside, 1) if inside or is_record(item) else 0
-            if keys and not is_label(keys[at]) and not is_a(keys[at], *NUMBERS):
-                values += self.visit(f"a key of {name}", keys[at])
-        self.found[start:] = _first_few(self.found[start:])
-        if values < self._long:
-            return values
-        if size >= self._long:
-            return self._report_sized(name, kind, thing, size, last)
-        size = round(values)
-        return self._report(name, kind, size, f"{a_kind(thing)} with {size:,} values", last)
-
-
-def _first_few(found: list[Held]) -> list[Held]:
-    """Of each kind, the ones that reach furthest in time."""
-    ranked = sorted(found, key=lambda held: held.last_time or "", reverse=True)
-    kinds = dict.fromkeys(held.kind for held in found)
-    return [held for kind in kinds for held in [h for h in ranked if h.kind == kind][:MAX_ALIKE]]
+            self._weigher.visit(f"{vars(owner).get('__name__', name)}.{attribute}", value)

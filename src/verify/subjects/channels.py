@@ -1,0 +1,196 @@
+"""Turn whatever user code returns or keeps into channels, with one value for each row."""
+
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from datetime import date, time, timedelta
+from decimal import Decimal
+from enum import Enum
+from numbers import Real
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from backtester.data.sheet import Positions, Sheet
+from backtester.times import to_index
+from verify.subjects.output import NO_TEXT, Channel, Output
+
+NUMBERS = (Real, Decimal, np.bool_)
+SPELLED = (str, bytes, date, time, timedelta, Enum, pd.Period, pd.Interval)
+SCALARS = (*NUMBERS, *SPELLED, np.datetime64)
+MOST_FIELDS = 100
+ARRAYS = (np.ndarray, pd.Index, pd.api.extensions.ExtensionArray, list, tuple, range)
+
+
+class IncomparableError(ValueError):
+    """Values that cannot be matched to the table's rows, or to one another."""
+
+
+def judged(
+    sheet: Sheet, first: int, channels: Mapping[str, Channel], record: Any, flat: bool = False
+) -> Output:
+    start = int(sheet.times.searchsorted(first))
+    kept = {name: values[start:] for name, values in channels.items()}
+    return Output(sheet.times[start:], kept, flat_if_absent=flat, record=record)
+
+
+class Channels:
+    """Takes frames, Series, arrays and dicts apart, into one value for each of `size` rows."""
+
+    def __init__(self, size: int, rows_of: Callable[["pd.Index[Any]"], Positions]) -> None:
+        self.size, self._rows_of = size, rows_of
+        self.found: dict[str, Channel] = {}
+        self.set_aside: dict[str, str] = {}  # the cause, by name
+
+    def add(self, name: str, value: Any) -> None:
+        if isinstance(value, Mapping) and value and _all_scalars(value.values()):
+            if all(isinstance(key, date | np.datetime64) for key in value):
+                value = pd.Series(list(value.values()), pd.DatetimeIndex(list(value)))
+            elif not all(isinstance(key, str) for key in value) or len(value) > MOST_FIELDS:
+                self.set_aside[self._unused(name or "the result")] = "it is a look-up table"
+                return
+        if parts := list(_parts(value)):
+            for key, part in parts:
+                self.add(_joined(name, key), part)
+            return
+        if not name:
+            is_named = isinstance(value, pd.Series) and value.name is not None
+            name = _joined("", value.name) if is_named else "the result"
+        try:
+            self._add_whole(name, value)
+        except IncomparableError as error:
+            self.set_aside[self._unused(name)] = str(error)
+
+    def add_other(self, name: str, value: Any, cause: str) -> None:
+        """For a value that does not run along the rows."""
+        raise IncomparableError(cause)
+
+    def _add_whole(self, name: str, value: Any) -> None:
+        if isinstance(value, pd.Series):
+            try:
+                rows = self._rows_of(value.index)
+            except IncomparableError as error:
+                return self.add_other(name, value, str(error))
+            return self._keep(name, value, rows)
+        if not isinstance(value, ARRAYS) or getattr(value, "ndim", 1) == 0:
+            what = "a single value" if isinstance(value, SCALARS) else _a(value)
+            return self.add_other(name, value, f"it is {what}, not a value for each row")
+        cells = np.array(value, dtype=object) if isinstance(value, list | tuple | range) else value
+        if cells.shape == (self.size,):
+            plain = cells if isinstance(cells, np.ma.MaskedArray) else _without_subclass(cells)
+            return self._keep(name, pd.Series(plain), np.arange(self.size))
+        # In a square array either axis could be the rows.
+        if cells.shape.count(self.size) != 1 or self.size not in (cells.shape[0], cells.shape[-1]):
+            shape = " by ".join(f"{length:,}" for length in cells.shape)
+            cause = f"it has {shape} values for {self.size:,} rows, and no index to match them by"
+            return self.add_other(name, value, cause)
+        grid = _without_subclass(cells)
+        for at, part in enumerate(np.moveaxis(grid, int(grid.shape[0] == self.size), 0)):
+            self.add(f"{name}[{at}]", part)
+        return None
+
+    def _keep(self, name: str, column: "pd.Series[Any]", rows: Positions) -> None:
+        if pd.api.types.is_complex_dtype(column):
+            self._keep(f"{name}.real", pd.Series(column.to_numpy().real), rows)
+            self._keep(f"{name}.imag", pd.Series(column.to_numpy().imag), rows)
+        else:
+            self.found[self._unused(name)] = placed(comparable(column), rows, self.size)
+
+    def _unused(self, name: str) -> str:
+        unused, count = name, 1
+        while unused in self.found or unused in self.set_aside:
+            count += 1
+            unused = f"{name} (no. {count})"
+        return unused
+
+
+def _all_scalars(values: Iterable[Any]) -> bool:
+    return all(value is None or isinstance(value, SCALARS) for value in values)
+
+
+def _parts(value: Any) -> Iterator[tuple[Any, Any]]:
+    if isinstance(value, pd.DataFrame | Mapping):
+        yield from value.items()
+    elif isinstance(value, np.ndarray) and value.dtype.names:
+        yield from ((field, value[field]) for field in value.dtype.names)
+    elif isinstance(value, list | tuple) and value:
+        nested = pd.Series, pd.DataFrame, Mapping
+        if isinstance(value, list) and all(isinstance(row, Mapping) for row in value):
+            yield from ((key, part.to_numpy()) for key, part in pd.DataFrame(value).items())
+        elif any(isinstance(part, nested) for part in value) or _are_columns(value):
+            yield from zip(getattr(value, "_fields", range(len(value))), value, strict=True)
+
+
+def _are_columns(parts: Any) -> bool:
+    """A list of equal arrays may be rows or columns, which only its shape can settle."""
+    shapes = {getattr(part, "shape", None) or None for part in parts}
+    return shapes != {None} and (isinstance(parts, tuple) or len(shapes) > 1)
+
+
+def _joined(name: str, key: Any) -> str:
+    if isinstance(key, int):
+        return f"{name or 'the result'}[{key}]"
+    return ".".join(filter(None, (name, *map(str, key if isinstance(key, tuple) else [key]))))
+
+
+def _without_subclass(cells: Any) -> Any:
+    return np.asarray(cells) if isinstance(cells, np.ndarray) else cells
+
+
+def _a(value: object) -> str:
+    return "None" if value is None else f"of type {type(value).__name__}"
+
+
+def rows_of(index: "pd.Index[Any]", sheet: Sheet) -> Positions:
+    """The row of each label, or -1 for a time after the last row, which says nothing yet."""
+    size, own = len(sheet.times), sheet.frame.index
+    if index.equals(own) or (
+        isinstance(index, pd.RangeIndex) and index.equals(pd.RangeIndex(size))
+    ):
+        return np.arange(size)
+    if not len(index):
+        return np.arange(0)
+    if index.has_duplicates:
+        raise IncomparableError("its index repeats a label, so its rows cannot be matched")
+    if isinstance(index, pd.DatetimeIndex) and (index.tz is None) == (sheet.zone is None):
+        times = to_index(sheet.times, sheet.zone)
+        rows = times.get_indexer(index)
+        strays = (rows < 0) & ~(index > times[-1]) if (rows >= 0).any() else rows < 0
+    else:
+        rows = own.get_indexer(index) if index.nlevels == 1 else np.full(len(index), -1)
+        strays = rows < 0
+    if strays.any():
+        raise IncomparableError(
+            f"its index has labels that the table has not, such as {index[strays][0]}"
+        )
+    return np.asarray(rows)
+
+
+def placed(values: Any, rows: Positions, size: int) -> Channel:
+    """A row that was left out is missing."""
+    channel = np.full(size, np.nan if values.dtype.kind == "f" else NO_TEXT, dtype=values.dtype)
+    channel[rows[rows >= 0]] = values[rows >= 0]
+    return channel
+
+
+def comparable(column: "pd.Series[Any]") -> Channel:
+    """Floats for numbers and booleans. All else is text, which is compared exactly."""
+    if pd.api.types.is_numeric_dtype(column):
+        return column.to_numpy(dtype=np.float64, na_value=np.nan, copy=True)
+    try:
+        codes, found = pd.factorize(column)
+    except TypeError:
+        raise IncomparableError("its cells are containers, not numbers, text or dates") from None
+    distinct = list(found)
+    if odd := [cell for cell in distinct if not isinstance(cell, SCALARS)]:
+        raise IncomparableError(f"it has cells {_a(odd[0])}, not numbers, text or dates")
+    is_category = isinstance(column.dtype, pd.CategoricalDtype)
+    if not is_category and all(isinstance(cell, NUMBERS) for cell in distinct):
+        return np.array([*map(float, distinct), np.nan])[codes]
+    return np.array([*map(_spelled, distinct), NO_TEXT])[codes]
+
+
+def _spelled(cell: Any) -> str:
+    """1, 1.0 and True are spelled alike, since a missing value elsewhere can change the type."""
+    if isinstance(cell, NUMBERS):
+        return repr(float(cell)) if float(cell) == cell else str(cell)
+    return str(cell)
