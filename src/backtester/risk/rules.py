@@ -119,9 +119,7 @@ def require_within(
         )
     if count:
         _require("max_orders_per_day", state.orders_today + count, limits.max_orders_per_day)
-    sizes = limits.max_position_value, limits.max_position_weight, limits.max_gross_exposure
-    is_sized = any(limit is not None for limit in sizes)
-    worst = _worst_case_values(holdings, order) if is_sized else defaultdict(Decimal)
+    worst = _worst_case_values(holdings, order)
     for intent in increases:
         symbol = intent.symbol
         if limits.allowed_symbols is not None and symbol not in limits.allowed_symbols:
