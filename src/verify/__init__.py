@@ -7,6 +7,7 @@ from backtester.lazy import on_first_use
 if TYPE_CHECKING:
     from verify.agents.comparing import MaskComparison, compare_masks
     from verify.agents.judging import verify_agent
+    from verify.causality.lint import lint_file, lint_source
     from verify.certificates.certificate import Certificate, CertificateError
     from verify.certificates.signing import keygen
     from verify.checks.check import Category, Check, Status, Verdict
@@ -55,6 +56,8 @@ __all__ = [
     "compare_masks",
     "keep_journal",
     "keygen",
+    "lint_file",
+    "lint_source",
     "recheck",
     "require_pass",
     "verify_agent",
