@@ -153,3 +153,12 @@ def test_what_is_bound_to_code_counts(make):
 def test_a_partial_with_a_name_keeps_its_parameters():
     named = functools.update_wrapper(functools.partial(rise, window=5), rise)
     assert with_defaults(named, {}, given=1) == {"window": 5}
+
+
+def test_a_set_with_settings_of_its_own_is_hashed_with_them():
+    class Universe(set):
+        pass
+
+    narrow, same, wide = (Universe({"AAA"}) for _ in range(3))
+    narrow.band, same.band, wide.band = 1, 1, 2
+    assert digest(narrow) == digest(same) != digest(wide)

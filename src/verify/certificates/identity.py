@@ -209,7 +209,9 @@ class _Walk:
         if type(thing) is dict:
             return ["dict", *(self.describe(item) for item in thing.items())]
         if isinstance(thing, set | frozenset):
-            return ["set", *sorted(sha256_of(self.describe(item)) for item in thing)]
+            items = sorted(sha256_of(self.describe(item)) for item in thing)
+            is_plain = type(thing) in (set, frozenset)
+            return ["set", *items, *([] if is_plain else self._own_state(thing))]
         return self._instance(thing)
 
     def _members(self, namespace: Mapping[str, Any]) -> dict[str, Any]:
@@ -230,14 +232,17 @@ class _Walk:
     def _cells(self, cells: Any) -> list[Any]:
         return [self.describe(list(_contents(cell))) for cell in cells or ()]
 
+    def _own_state(self, thing: Any) -> list[Any]:
+        state = dict(thing) if isinstance(thing, Mapping) else getattr(thing, "__dict__", None)
+        return [self.describe(type(thing)), self.describe(state)]
+
     def _instance(self, thing: Any) -> Any:
         """What pickling would keep of it; just its type, for a lock or the like."""
         try:
             reducer = copyreg.dispatch_table.get(type(thing))
             parts: Any = reducer(thing) if reducer else thing.__reduce_ex__(4)
         except Exception:
-            state = dict(thing) if isinstance(thing, Mapping) else getattr(thing, "__dict__", None)
-            return ["opaque", self.describe(type(thing)), self.describe(state)]
+            return ["opaque", *self._own_state(thing)]
         if isinstance(parts, str):
             return ["named", parts]
         parts = [list(part) if isinstance(part, Iterator) else part for part in parts]
