@@ -37,5 +37,8 @@ def reserve_memory(size: int) -> object:
         return [np.empty(LARGEST_KEPT, dtype=np.uint8) for _ in range(size // LARGEST_KEPT)]
 
     keep_freed_memory()
-    blocks()  # once these are freed, blocks of their size come from the heap
-    return blocks()[-1:]
+    try:
+        blocks()  # once these are freed, blocks of their size come from the heap
+        return blocks()[-1:]
+    except MemoryError:  # under a limit, the work itself may still fit
+        return None

@@ -50,11 +50,11 @@ class Signal:
         self.function, self.params, self.rebalance = function, dict(params or {}), rebalance
 
     def weights(self, data: MarketData) -> Floats:
-        """Times x symbols, as the function asked for them."""
+        """Internal: times x symbols, as the function asked for them."""
         return weights_by_bar(self.function(data.to_frame(), **self.params), data.sheet)
 
     def begin(self, data: MarketData, settings: Settings) -> Settings:
-        """Compute the weights, and return the settings that they call for."""
+        """Internal: compute the weights, and return the settings that they call for."""
         first = settings.first_bar(data)
         self.asked = self.weights(data)
         self.scaled_from: float | None = None  # the first gross weight that was too large
@@ -118,6 +118,9 @@ def _awaits(symbol: str, pending: tuple[OrderStatus, ...]) -> bool:
 
 
 def carried_forward(weights: Floats) -> Floats:
+    """A symbol with no decision keeps its last one."""
+    if np.isfinite(weights).all():
+        return weights
     rows = np.where(np.isnan(weights), 0, np.arange(len(weights))[:, None])
     latest = np.take_along_axis(weights, np.maximum.accumulate(rows, axis=0), axis=0)
     return np.nan_to_num(latest)

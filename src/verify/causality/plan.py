@@ -135,7 +135,8 @@ def _odd_outputs(real: Output) -> Iterator[int]:
 
 def _highest_first(times: Nanos, scores: Floats) -> Iterator[int]:
     """Ties keep their order. A plan takes only a few, so the rest are seldom sorted."""
-    least = np.sort(scores)[-LEADERS:][0]
+    rank = max(len(scores) - LEADERS, 0)
+    least = np.partition(scores, rank)[rank]
     for compare in (np.greater, np.equal, np.less):
         at = np.flatnonzero(compare(scores, least))
         yield from map(int, times[at[np.argsort(-scores[at], kind="stable")]])

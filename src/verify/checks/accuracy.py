@@ -56,13 +56,15 @@ def _judged(rule: Rule, hits: Hits) -> Check:
 
 
 def _hits(sides: Floats, moves: Floats) -> Hits | None:
-    counted = (sides != 0) & (np.nan_to_num(moves) != 0)
-    if not counted.any():
+    rose, moved = moves > 0, (moves > 0) | (moves < 0)
+    counted = (sides != 0) & moved
+    if not (count := np.count_nonzero(counted)):
         return None
     # Holding a money-market fund is nearly always right, and no miracle.
-    long, rises = np.mean(sides[counted] > 0), np.mean(moves[np.nan_to_num(moves) != 0] > 0)
+    long = np.count_nonzero(counted & (sides > 0)) / count
+    rises = np.count_nonzero(rose) / np.count_nonzero(moved)
     chance = max(0.5, float(long * rises + (1 - long) * (1 - rises)))
-    rate = float(np.mean((sides[counted] > 0) == (moves[counted] > 0)))
+    rate = float(np.count_nonzero(counted & ((sides > 0) == rose)) / count)
     return Hits(rate, int(counted.any(axis=1).sum()), chance)
 
 

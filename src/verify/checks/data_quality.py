@@ -64,9 +64,9 @@ def _check(judge: Callable[[_Audit], Check]) -> Callable[[Evidence], Check]:
     @wraps(judge)
     def check(evidence: Evidence) -> Check:
         rule = Rule(judge.__name__, Category.INTEGRITY)
-        if evidence.result is None or evidence.holdings is None:
+        if evidence.stakes is None:
             return rule.skips(evidence.no_run)
-        return judge(_Audit(rule, evidence, Stakes(evidence.result, evidence.holdings)))
+        return judge(_Audit(rule, evidence, evidence.stakes))
 
     return check
 

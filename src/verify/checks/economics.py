@@ -10,7 +10,7 @@ from backtester.money import EXACT
 from verify.checks.check import Category, Check, Rule
 from verify.checks.evidence import NO_RUN, Evidence
 from verify.curves.curve import Curve
-from verify.statistics.regression import Attribution, attribute
+from verify.statistics.regression import Attribution
 
 NEVER_TRADED = "it never traded"
 SIGNIFICANT_T = 1.645  # one-sided, at 95%
@@ -85,9 +85,7 @@ def _beside_baseline(evidence: Evidence) -> tuple[Curve, Curve, Attribution | No
         return curve
     if (baseline := evidence.baseline) is None:
         return "no market prices were given"
-    # A baseline that is ruined ends before the strategy does.
-    shared = curve.excess[: len(baseline.excess)]
-    return curve, baseline, attribute(shared, baseline.excess)
+    return curve, baseline, evidence.attribution
 
 
 def buy_and_hold(evidence: Evidence) -> Check:

@@ -14,7 +14,9 @@ from verify.causality.prober import Findings
 from verify.curves.curve import Curve
 from verify.curves.holdings import Holdings
 from verify.curves.market import market_of
+from verify.quality.stakes import Stakes
 from verify.selection.trials import Trials
+from verify.statistics.regression import Attribution, attribute
 from verify.statistics.sharpe import Moments
 from verify.subjects.crash import Crash
 from verify.subjects.subject import Description
@@ -69,6 +71,19 @@ class Evidence:
     @cached_property
     def holdings(self) -> Holdings | None:
         return None if self.result is None else Holdings.of(self.result)
+
+    @cached_property
+    def stakes(self) -> Stakes | None:
+        if self.result is None or self.holdings is None:
+            return None
+        return Stakes(self.result, self.holdings)
+
+    @cached_property
+    def attribution(self) -> Attribution | None:
+        """Against the baseline, which ends before the strategy does if it is ruined."""
+        if self.curve is None or self.baseline is None:
+            return None
+        return attribute(self.curve.excess[: len(self.baseline.excess)], self.baseline.excess)
 
     @cached_property
     def moments(self) -> Moments | None:

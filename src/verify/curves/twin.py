@@ -58,7 +58,7 @@ class Twin:
         # A spell runs from one fill to the next. The first is spent in cash.
         starts = np.append(0, decided + 1 + delay)
         targets = np.vstack([0 * wanted[0], self._within_limit((wanted * self._listed)[decided])])
-        spell = starts.searchsorted(np.arange(len(wanted)), "right") - 1
+        spell = np.arange(len(starts)).repeat(np.diff(starts, append=len(wanted)))
 
         # Within a spell, all is per unit of the equity that it starts with.
         shares, cash = targets / self._opens[starts], 1 - targets.sum(axis=1)

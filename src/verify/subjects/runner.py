@@ -48,6 +48,7 @@ class Runner:
         files = [*subject.source.files(), *options.model_files] if options.sandbox else []
         wrapper = sandbox_command(files) if options.sandbox else ()
         self._terms = Terms(options.timeout, options.max_memory_mb, wrapper)
+        # Held until closed, so that each call of a long table reuses the last one's pages.
         self._room = reserve_memory(min(ROOM_PER_CELL * sheet.frame.size, MOST_ROOM))
         if options.needs_workers:
             self._hire()
