@@ -15,8 +15,8 @@ from backtester.data.sheet import Floats
 from backtester.money import ZERO, add
 from backtester.valuation import equities, value, values
 
-# With fewer holdings or closes than this, setting up a stream of values costs more than it saves.
-WORTH_STREAMING = 5
+# With fewer than these, valuing closes as a block costs more than it saves.
+MANY_HOLDINGS, MANY_PRICES = 5, 32
 
 # Positions, a bar, their value then, and the values that follow, once one has been asked for.
 _Cursor: TypeAlias = tuple[Mapping[str, Decimal] | None, int, Decimal, Iterator[Decimal] | None]
@@ -69,9 +69,9 @@ class Closes:
         data, first, floats = self._data, self._first, array("d")
         stretches = self._starts, self._lengths(), self._cash, self._positions
         for start, bars, cash, positions in zip(*stretches, strict=True):
-            if bars == 1 and len(positions) < WORTH_STREAMING:
+            if bars == 1 and len(positions) < MANY_HOLDINGS:
                 floats.append(float(value(data, positions, first + start, cash)))
-            elif bars >= WORTH_STREAMING:
+            elif bars > 1 and not 0 < bars * len(positions) < MANY_PRICES:
                 floats.extend(equities(data, positions, first + start, cash, bars))
             else:
                 for bar in range(start, start + bars):
@@ -82,7 +82,7 @@ class Closes:
         return list(np.diff([*self._starts, self.count]).tolist())
 
     def _equity(self, cash: Decimal, positions: Mapping[str, Decimal], bar: int) -> Decimal:
-        if len(positions) < WORTH_STREAMING:
+        if len(positions) < MANY_HOLDINGS:
             return value(self._data, positions, self._first + bar, cash)
         return add(cash, self._value(positions, bar))
 

@@ -1,33 +1,37 @@
 """What holdings are worth at each close, exactly and quickly.
 
-The answers for many closes are chains of built-in iterators, so reading them runs no Python.
-Where prices allow, holdings are summed as integers.
+Many closes are valued as one block. Where prices allow, the holdings are summed as integers.
 """
 
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from decimal import Decimal
 from functools import reduce
-from itertools import islice, repeat
+from itertools import chain, repeat
+from operator import add as plus
 from operator import mul, truediv
-from typing import TypeAlias
+from typing import NamedTuple
+
+import numpy as np
 
 from backtester.data import MarketData
+from backtester.data.sheet import Floats, Mask
 from backtester.money import EXACT, ONE, ZERO, add, fma, multiply
 
-# A quantity, decimal places, and its prices in units of the last place.
-_Holding: TypeAlias = tuple[Decimal, int, Iterable[int]]
+CELLS = 2**16  # prices in a block, so that it stays in the processor's cache
+BARS_AHEAD = 64  # valued at once, for a reader who may stop at any bar
 
 
 def value(data: MarketData, positions: Mapping[str, Decimal], tick: int, cash: Decimal) -> Decimal:
     """Cash plus the positions at their last closes, at one time."""
     for symbol, quantity in positions.items():
-        cash = fma(quantity, data.decimals[data.marks[symbol].floats[tick]], cash)
+        cash = fma(quantity, data.decimals[data.marks[symbol][tick]], cash)
     return cash
 
 
 def values(data: MarketData, positions: Mapping[str, Decimal], tick: int) -> Iterator[Decimal]:
-    """Of the positions at their last closes, at every time from `tick` on."""
-    return _together(*_split(data, positions, tick, ZERO))
+    """Of the positions, at every time from `tick` on."""
+    for start in range(tick, len(data.timeline), BARS_AHEAD):
+        yield from _Block.of(data, positions, start, start + BARS_AHEAD).exact(ZERO)
 
 
 def equities(
@@ -36,48 +40,68 @@ def equities(
     """The floats nearest to cash plus `values`, for so many bars."""
     if not positions:
         return repeat(float(cash), bars)
-    scaled, totals = _split(data, positions, tick, cash)
-    if len(scaled) == len(positions) and _fit_floats(cash, *positions.values()):
-        sums, places = _summed([*scaled, (cash, 0, repeat(1))])
-        return map(truediv, sums, repeat(10**places, bars))
-    return map(float, islice(_together(scaled, totals), bars))
+    stop, step = tick + bars, CELLS // len(positions) + 1
+    blocks = (
+        _Block.of(data, positions, at, min(at + step, stop)) for at in range(tick, stop, step)
+    )
+    return chain.from_iterable(block.nearest(cash) for block in blocks)
 
 
-def _fit_floats(*amounts: Decimal) -> bool:
-    """Dividing integers raises where the quotient is past the largest float."""
-    return max(map(Decimal.adjusted, amounts)) < 200
+class _Block(NamedTuple):
+    """Its answers are chains of built-in iterators, so reading them runs no Python."""
+
+    sums: list[int]  # by bar, of the holdings with round prices
+    places: int  # of those sums
+    others: Sequence[Iterator[Decimal]]  # each remaining holding's values
+
+    @classmethod
+    def of(
+        cls, data: MarketData, positions: Mapping[str, Decimal], start: int, stop: int
+    ) -> "_Block":
+        closes = np.array([data.marks[symbol][start:stop] for symbol in positions])
+        places, whole, is_round = _scaled(closes)
+        quantities, others = [], []
+        for row, (quantity, fits) in enumerate(zip(positions.values(), is_round, strict=True)):
+            if fits:
+                quantities.append(quantity)
+            else:
+                prices = map(Decimal, map(repr, closes[row].data))
+                others.append(map(multiply, repeat(quantity), prices))
+        finer = _places(reduce(add, quantities, ZERO))  # a sum has the places of its finest term
+        units = [int(quantity.scaleb(finer, EXACT)) for quantity in quantities]
+        return cls(_summed(units, whole[is_round]), places + finer, others)
+
+    def exact(self, cash: Decimal) -> Iterator[Decimal]:
+        totals = map(fma, self.sums, repeat(ONE.scaleb(-self.places, EXACT)), repeat(cash))
+        return map(reduce, repeat(add), zip(totals, *self.others, strict=True))
+
+    def nearest(self, cash: Decimal) -> Iterator[float]:
+        # Dividing integers rounds correctly, but raises past the largest float.
+        if self.others or cash.adjusted() > 200 or max(map(abs, self.sums)) > 10**200:
+            return map(float, self.exact(cash))
+        places = max(self.places, _places(cash))
+        sums = map(mul, self.sums, repeat(10 ** (places - self.places)))
+        totals = map(plus, sums, repeat(int(cash.scaleb(places, EXACT))))
+        return map(truediv, totals, repeat(10**places))
 
 
-def _split(
-    data: MarketData, positions: Mapping[str, Decimal], tick: int, cash: Decimal
-) -> tuple[list[_Holding], Iterator[Decimal]]:
-    """The holdings to sum as integers, and the cash plus the others."""
-    scaled: list[_Holding] = []
-    products: list[Iterator[Decimal]] = []
-    for symbol, quantity in positions.items():
-        marks = data.marks[symbol]
-        if marks.scaled:
-            places, prices = marks.scaled
-            scaled.append((quantity, places, prices[tick:]))
-        else:
-            closes = map(Decimal, map(repr, marks.floats[tick:]))
-            products.append(map(multiply, repeat(quantity), closes))
-    return scaled, map(reduce, repeat(add), zip(repeat(cash), *products))
+def _scaled(closes: Floats) -> tuple[int, Floats, Mask]:
+    """Decimal places, the closes as whole multiples of that place, and the rows that are so."""
+    for places in (2, 4, 6, 8):
+        with np.errstate(over="ignore"):
+            whole = np.rint(closes * 10.0**places)
+        # Up to 15 digits, the decimal that rounds to a float is also its shortest spelling.
+        is_round = ((whole / 10.0**places == closes) & (whole < 1e15)).all(axis=1)
+        if is_round.all():
+            break
+    return places, whole, is_round
 
 
-def _together(scaled: list[_Holding], totals: Iterator[Decimal]) -> Iterator[Decimal]:
-    if not scaled:
-        return totals
-    sums, places = _summed(scaled)
-    return map(fma, sums, repeat(ONE.scaleb(-places, EXACT)), totals)
+def _summed(units: list[int], prices: Floats) -> list[int]:
+    fits_int64 = sum(map(abs, units)) * int(prices.max(initial=1)) < 2**63
+    kind = np.int64 if fits_int64 else object
+    return list((np.array(units, kind) @ prices.astype(np.int64).astype(kind, copy=False)).tolist())
 
 
-def _summed(holdings: list[_Holding]) -> tuple[Iterator[int], int]:
-    """Their values in units of one decimal place, and that place."""
-    finest = max(places - int(quantity.as_tuple().exponent) for quantity, places, _ in holdings)
-    finest = max(finest, 0)
-    columns = [
-        map(mul, repeat(int(quantity.scaleb(finest - places, EXACT))), prices)
-        for quantity, places, prices in holdings
-    ]
-    return map(sum, zip(*columns, strict=False)), finest
+def _places(amount: Decimal) -> int:
+    return max(-int(amount.as_tuple().exponent), 0)

@@ -19,6 +19,7 @@ from backtester import (
     Shorting,
     Signal,
     UnknownSymbolError,
+    valuation,
 )
 from backtester.data import Clock
 from backtester.simulation import Simulation
@@ -127,3 +128,17 @@ def test_the_clock_gives_no_price_of_a_symbol_that_has_yet_to_list():
         clock.latest("BBB", "close")
     clock.advance(day(1))
     assert (clock.latest("BBB", "close"), clock.seen) == (D(5), {"AAA": 2, "BBB": 1})
+
+
+@pytest.mark.parametrize("shares", ["3", "-0.00000007", "9e11", "9.3e15"])  # up to past 64 bits
+@pytest.mark.parametrize("places", [(2, 2), (2, 7), (2, 17), (17, 17)])
+def test_blocks_of_closes_join_up_and_hold_any_size(monkeypatch, places, shares):
+    monkeypatch.setattr(valuation, "CELLS", 14)
+    monkeypatch.setattr(valuation, "BARS_AHEAD", 7)
+    first, second = (walks(n, 30, digits)["S0"] for n, digits in enumerate(places, 1))
+    data, held = MarketData(market(A=first, B=second)), {"A": D(shares), "B": D("1.5")}
+    closes = zip(first[2:], second[2:], strict=True)
+    worth = [F(shares) * F(repr(a)) + F(3, 2) * F(repr(b)) for a, b in closes]
+    assert list(map(F, valuation.values(data, held, 2))) == worth
+    nearest = [float(F(1, 1000) + value) for value in worth[:25]]
+    assert list(valuation.equities(data, held, 2, D("0.001"), 25)) == nearest

@@ -15,7 +15,7 @@ from backtester.data.synthetic import random_walk
 from backtester.settings import Settings
 from helpers import COSTS, FREE, buy, day, engine, market, sell
 from verify.curves.curve import Curve
-from verify.curves.holdings import Holdings
+from verify.curves.holdings import HoldingsByBar
 from verify.curves.rebooking import Rebooker
 from verify.curves.twin import Twin, agrees
 
@@ -100,7 +100,7 @@ def test_late_fills_get_later_opens():
 def test_positions_account_for_the_profit_through_a_split():
     bars = market(AAA=[100, (100, 110), (56, 60), (62, 61)])
     result = engine(bars, {0: [buy(10)]}, actions=[Split(day(2), "AAA", 2)]).run()
-    holdings = Holdings.of(result)
+    holdings = HoldingsByBar.of(result)
     assert holdings.profit[:, 0] == pytest.approx([0, 100, 100, 20])
     assert holdings.moves[:, 0] == pytest.approx([0, 0.12, 62 / 56 - 1, 61 / 62 - 1])
     assert holdings.held[1, 0] == pytest.approx(0.1)

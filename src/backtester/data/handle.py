@@ -78,7 +78,7 @@ class DataHandle:
         stop = self._clock.tick + 1
         start = stop - _require_bars("the market", n, stop)
         listed = self._data.listed(stop - 1)
-        values = self._data.panel(field)[start:stop].take(listed, axis=1)
+        values = self._data.panel(field).T[listed, start:stop].T
         columns, times = self._data.columns.take(listed), self._data.timeline[start:stop]
         for column, symbol in enumerate(columns if adjusted else ()):
             bars = self._data.tracks[symbol].times.searchsorted(times)

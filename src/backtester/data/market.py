@@ -10,7 +10,7 @@ import pandas as pd
 
 from backtester.data.errors import DataError, UnknownSymbolError
 from backtester.data.files import ReadKeywords, ReadOptions, read_frame, read_path
-from backtester.data.marks import Decimals, MarksBySymbol
+from backtester.data.marks import Decimals, Marks
 from backtester.data.sheet import FIELDS, Floats, Positions, Sheet, standard_sheet
 from backtester.errors import UsageTypeError
 from backtester.times import Nanos, spell_time, to_index
@@ -76,7 +76,7 @@ class MarketData:
         self._source, self._keep_headers = sheet, keep_headers
         self.tracks, self.timeline, self.zone = sheet.tracks, sheet.timeline, sheet.zone
         self._panels: dict[str, Floats] = {}
-        self.marks, self.decimals = MarksBySymbol(sheet), Decimals()
+        self.marks, self.decimals = Marks(sheet), Decimals()
 
     @property
     def symbols(self) -> tuple[str, ...]:
@@ -172,11 +172,14 @@ class MarketData:
     def panel(self, field: str) -> Floats:
         """Times x symbols, NaN where there is no bar."""
         if field not in self._panels:
-            panel = np.full((len(self.tracks), len(self.timeline)), np.nan)
+            panel = np.empty((len(self.tracks), len(self.timeline)))
             for row, (symbol, track) in zip(panel, self.tracks.items(), strict=True):
-                whole = symbol in self.unbroken
-                row[... if whole else self.timeline.searchsorted(track.times)] = track.values[field]
-            self._panels[field] = np.ascontiguousarray(panel.T)
+                if symbol in self.unbroken:
+                    row[:] = track.values[field]
+                else:
+                    row[:] = np.nan
+                    row[self.timeline.searchsorted(track.times)] = track.values[field]
+            self._panels[field] = panel.T
         return self._panels[field]
 
     def until(self, time: int) -> "MarketData":

@@ -1,11 +1,11 @@
 """Prices in the forms that exact sums need."""
 
 from decimal import Decimal
-from functools import cached_property
+from typing import cast
 
 import numpy as np
 
-from backtester.data.sheet import Floats, Sheet
+from backtester.data.sheet import Sheet
 
 
 class Decimals(dict[float, Decimal]):
@@ -18,34 +18,17 @@ class Decimals(dict[float, Decimal]):
         return exact
 
 
-class Marks:
-    """A symbol's last close at each time of the timeline, in views that yield Python numbers."""
-
-    def __init__(self, closes: Floats) -> None:
-        self._closes = np.ascontiguousarray(closes)
-        self.floats = self._closes.data
-
-    @cached_property
-    def scaled(self) -> tuple[int, memoryview] | None:
-        """Decimal places, and the closes as whole multiples of that place, if they all are."""
-        for places in (2, 4, 6, 8):
-            whole = np.rint(self._closes * 10.0**places)
-            # Up to 15 digits, the decimal that rounds to a float is also its shortest spelling.
-            if whole.max() < 1e15 and np.array_equal(whole / 10.0**places, self._closes):
-                return places, whole.astype(np.int64).data
-        return None
-
-
-class MarksBySymbol(dict[str, Marks]):
-    """Made when first asked for."""
+class Marks(dict[str, "memoryview[float]"]):
+    """Each symbol's last close at every time of the timeline, worked out when first asked for."""
 
     def __init__(self, sheet: Sheet) -> None:
         self._tracks, self._timeline = sheet.tracks, sheet.timeline
 
-    def __missing__(self, symbol: str) -> Marks:
+    def __missing__(self, symbol: str) -> "memoryview[float]":
         track = self._tracks[symbol]
         closes = track.values["close"]
         if len(closes) < len(self._timeline):
             closes = closes[(track.times.searchsorted(self._timeline, "right") - 1).clip(0)]
-        marks = self[symbol] = Marks(closes)
+        # Unlike the array, it yields Python's own floats.
+        marks = self[symbol] = cast("memoryview[float]", np.ascontiguousarray(closes).data)
         return marks

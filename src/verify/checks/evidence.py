@@ -12,7 +12,7 @@ from verify.causality.explain import Leak
 from verify.causality.options import Probing
 from verify.causality.prober import Findings
 from verify.curves.curve import Curve
-from verify.curves.holdings import Holdings
+from verify.curves.holdings import HoldingsByBar
 from verify.curves.market import market_of
 from verify.quality.stakes import Stakes
 from verify.selection.trials import Trials
@@ -69,8 +69,8 @@ class Evidence:
         return market_of(self.result, self.baseline)
 
     @cached_property
-    def holdings(self) -> Holdings | None:
-        return None if self.result is None else Holdings.of(self.result)
+    def holdings(self) -> HoldingsByBar | None:
+        return None if self.result is None else HoldingsByBar.of(self.result)
 
     @cached_property
     def stakes(self) -> Stakes | None:

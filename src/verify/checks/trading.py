@@ -11,7 +11,7 @@ from backtester.times import to_nanos
 from verify.checks.economics import NEVER_TRADED
 from verify.checks.evidence import Evidence
 from verify.curves.curve import Curve
-from verify.curves.holdings import Holdings
+from verify.curves.holdings import HoldingsByBar
 
 BPS = 10_000
 
@@ -20,7 +20,7 @@ BPS = 10_000
 class Trading:
     result: Result
     curve: Curve
-    holdings: Holdings
+    holdings: HoldingsByBar
 
     @classmethod
     def of(cls, evidence: Evidence) -> "Trading | str":

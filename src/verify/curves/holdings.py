@@ -13,7 +13,7 @@ from backtester.times import Nanos
 
 
 @dataclass(frozen=True, eq=False)
-class Holdings:
+class HoldingsByBar:
     """Each matrix has a row for every point of the equity curve, and a column for every symbol."""
 
     first: int  # the position of its first row in data.timeline
@@ -25,7 +25,7 @@ class Holdings:
     traded: Floats  # money bought plus money sold
 
     @classmethod
-    def of(cls, result: Result) -> "Holdings":
+    def of(cls, result: Result) -> "HoldingsByBar":
         data, equity = result.inputs.data, result.equity.to_numpy()[:, None]
         first = result.settings.first_bar(data)
         rows = slice(first, first + len(equity))

@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 
 from backtester import Result
 from backtester.data.sheet import Floats, Positions
-from verify.curves.holdings import Holdings
+from verify.curves.holdings import HoldingsByBar
 from verify.quality.bars import SIGMAS_PER_MEDIAN, Bars, Suspects, bars_of
 
 
@@ -31,7 +31,7 @@ class Found:
 @dataclass(frozen=True, eq=False)
 class Stakes:
     result: Result
-    holdings: Holdings
+    holdings: HoldingsByBar
 
     @cached_property
     def universe(self) -> list[Bars]:
