@@ -22,6 +22,7 @@ from backtester import (
     valuation,
 )
 from backtester.data import Clock
+from backtester.data.marks import as_whole_numbers
 from backtester.simulation import Simulation
 from helpers import buy, day, engine, market, observed, sell, target
 
@@ -142,3 +143,14 @@ def test_blocks_of_closes_join_up_and_hold_any_size(monkeypatch, places, shares)
     assert list(map(F, valuation.values(data, held, 2))) == worth
     nearest = [float(F(1, 1000) + value) for value in worth[:25]]
     assert list(valuation.equities(data, held, 2, D("0.001"), 25)) == nearest
+
+
+@pytest.mark.parametrize(
+    ("least", "most"), [(1, 3), (-8, -3), (-5, 9), (15, 24), (30, 40), (-320, -310), (-300, 300)]
+)
+def test_prices_of_any_size_become_whole_numbers_as_they_are_spelt(least, most):
+    drawn = 10 ** np.random.default_rng(0).uniform(least, most, 2000)
+    edges = np.concatenate([2.0 ** np.round(np.log2(drawn)), 10.0 ** np.round(np.log10(drawn))])
+    prices = np.concatenate([drawn, edges, np.nextafter(edges, 0)]).reshape(2, -1)
+    whole, places = as_whole_numbers(prices)
+    assert [F(n, 10**places) for n in whole.flat] == [F(repr(p)) for p in prices.ravel().tolist()]

@@ -1,11 +1,17 @@
 """Prices in the forms that exact sums need."""
 
+import sys
 from decimal import Decimal
-from typing import cast
+from typing import Any, cast
 
 import numpy as np
+import pyarrow as pa
+from numpy.typing import NDArray
 
-from backtester.data.sheet import Sheet
+from backtester.data.sheet import Floats, Sheet
+from backtester.money import EXACT
+
+FLOAT_DIGITS, ARROW_DIGITS = 17, 38
 
 
 class Decimals(dict[float, Decimal]):
@@ -32,3 +38,30 @@ class Marks(dict[str, "memoryview[float]"]):
         # Unlike the array, it yields Python's own floats.
         marks = self[symbol] = cast("memoryview[float]", np.ascontiguousarray(closes).data)
         return marks
+
+
+def as_whole_numbers(prices: Floats) -> tuple[NDArray[Any], int]:
+    """Their shortest spellings as multiples of one decimal place, and that place.
+
+    They come as int64 if the prices are round, and otherwise as Python's integers.
+    """
+    highest = float(prices.max())
+    for places in (2, 4, 6, 8):
+        # Up to 15 digits, the decimal that rounds to a float is also its shortest spelling.
+        if highest * 10.0**places < 1e15:
+            whole = np.rint(prices * 10.0**places)
+            if (whole / 10.0**places == prices).all():
+                return whole.astype(np.int64), places
+    places = max(FLOAT_DIGITS - Decimal(prices.min()).adjusted(), 0)
+    if Decimal(highest).adjusted() + 1 + places < ARROW_DIGITS:
+        return _through_arrow(prices, places), places
+    spelt = [int(Decimal(repr(price)).scaleb(places, EXACT)) for price in prices.ravel().tolist()]
+    return np.array(spelt, object).reshape(prices.shape), places
+
+
+def _through_arrow(prices: Floats, places: int) -> NDArray[Any]:
+    """It spells floats as `repr` does, in a fraction of the time."""
+    spelt = pa.array(prices.ravel()).cast(pa.string()).cast(pa.decimal128(ARROW_DIGITS, places))
+    halves = np.frombuffer(spelt.buffers()[1], np.uint64, 2 * prices.size).astype(object)
+    low, high = halves.reshape(-1, 2).T[:: 1 if sys.byteorder == "little" else -1]
+    return np.asarray(high << 64 | low).reshape(prices.shape)
