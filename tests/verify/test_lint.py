@@ -282,6 +282,28 @@ def test_every_rule_is_tested_and_documented():
     assert names == sorted(re.findall(r"^\| `([a-z-]+)` \|", page, re.MULTILINE))
 
 
+@pytest.mark.parametrize(
+    ("head", "use", "rules"),
+    [
+        ("def decide(tools)", "", []),
+        ("async def decide(tools)", "", []),
+        ("def decide(broker)", "agent = Agent(decide)", []),
+        ("def decide(broker)", "verify_agent(agent=decide, data=bars)", []),
+        ("def decide(broker)", "verify_strategy(decide, bars)", ["last-row"]),
+    ],
+)
+def test_an_agents_last_bar_is_the_present(head, use, rules):
+    name = "tools" if "tools" in head else "broker"
+    source = f"""
+{head}:
+    bars = {name}.get_bars(symbol="A", count=6)["bars"]
+    held = {name}.get_positions()["positions"]
+    if bars[-1]["close"] > bars[0]["close"] and not held:
+        {name}.place_order(symbol="A", side="buy", notional=500)
+{use}"""
+    assert [hint.rule for hint in lint_source(source)] == rules
+
+
 def test_an_event_strategy_can_leak_through_prepare():
     source = """
 class Peek:

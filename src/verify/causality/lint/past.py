@@ -7,6 +7,7 @@ from verify.causality.lint.calls import Call, as_call, calls_upstream, rows_of
 from verify.causality.lint.program import Binding, Function, Program
 
 EVENT_METHODS = {"on_market_event", "next"}
+AGENT_TAKERS = {"Agent", "verify_agent"}
 SET_UP_METHODS = {"prepare", "init", "__init__"}
 WINDOWS = {"rolling", "expanding", "ewm", "rolling_map", "sliding_window_view"}
 GROUPINGS = {"groupby", "group_by", "over"}
@@ -67,9 +68,9 @@ def _is_self(node: ast.expr) -> bool:
 
 
 def in_event(node: ast.AST, program: Program) -> bool:
-    """In code that runs bar by bar: an event method, or a helper of its class."""
+    """In code that runs bar by bar: an agent, an event method, or a helper of its class."""
     names = {function.name for function in program.functions_around(node)}
-    if names & EVENT_METHODS:
+    if names & EVENT_METHODS or any(_is_agent(each, program) for each in program.ancestors(node)):
         return True
     owner = next((each for each in program.ancestors(node) if isinstance(each, ast.ClassDef)), None)
     methods = [each for each in owner.body if isinstance(each, ast.FunctionDef)] if owner else []
@@ -82,6 +83,21 @@ def in_event(node: ast.AST, program: Program) -> bool:
         for mention in program.mentions(method)
         for caller in program.functions_around(mention)
     )
+
+
+def _is_agent(function: ast.AST, program: Program) -> bool:
+    """It takes a broker's `tools`, which show it nothing past the clock."""
+    if not isinstance(function, Function):
+        return False
+    if _positional(function)[:1] == ["tools"]:
+        return True
+    takers = (_call_taking(mention, program) for mention in program.mentions(function))
+    return any(call and call.name in AGENT_TAKERS for call in takers)
+
+
+def _positional(function: Function) -> list[str]:
+    parameters = function.args.posonlyargs + function.args.args
+    return [each.arg for each in parameters if each.arg != "self"]
 
 
 def _is_prepared(bound: Binding, program: Program) -> bool:
@@ -105,8 +121,7 @@ def _is_given_past(parameter: ast.arg, program: Program, or_training: bool) -> b
     """Whether the parameter's function is only ever handed the past."""
     function = program.parents[program.parents[parameter]]
     assert isinstance(function, Function)
-    names = [each.arg for each in function.args.posonlyargs + function.args.args]
-    names = [name for name in names if name != "self"]
+    names = _positional(function)
     position = names.index(parameter.arg) if parameter.arg in names else None
 
     def is_given_past(mention: ast.expr) -> bool:
