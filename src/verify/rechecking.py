@@ -150,7 +150,9 @@ def _replayed(agent: object, terms: Any, case: Case, certificate: CertificateLik
     ):
         agent = replace(agent, cassette=to_path(certificate) / saving.CASSETTE)
     if not isinstance(agent, Agent) or not to_path(agent.cassette or "").is_file():
-        raise UsageError("This certificate is an agent's. Pass its Agent, with its cassette=.")
+        raise UsageError(
+            "This certificate is an agent's. In Python, pass recheck its Agent, with its cassette=."
+        )
     start, cutoff = (
         terms[name] and pd.Timestamp(terms[name]) for name in ("start", "model_cutoff")
     )

@@ -109,8 +109,9 @@ def test_a_runaway_agent_is_stopped_by_the_limits_and_refused_by_the_gate():
     report = verify_agent(wild, SHORT, limits=LIMITS, **TERMS)
     assert len(report.result.trades) == 3
     assert report.check("turns").evidence["cut_short"] == 30
-    with pytest.raises(GateError, match="Breaches of its risk limits"):
+    with pytest.raises(GateError, match="Breaches of its risk limits") as refusal:
         require_pass(report.certificate, wild)
+    assert "Use model_cutoff=" in str(refusal.value)  # an agent has no walk-forward
 
 
 def test_an_agent_that_has_memorised_the_history_shines_unmasked_collapses_masked_and_is_flagged():

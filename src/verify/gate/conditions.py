@@ -60,10 +60,15 @@ def out_of_sample(document: Document, policy: Policy) -> Iterator[str]:
     if windows := (document["run"] or {}).get("out_of_sample"):
         yield from min((list(_shortfalls(window, policy)) for window in windows), key=len)
     else:
+        remedy = (
+            "model_cutoff= (--model-cutoff) or holdout="
+            if "agent" in document["inputs"]
+            else "walk_forward (--walk-forward), holdout= (--holdout) or, for a fitted model, "
+            "trained_until= (--trained-until)"
+        )
         yield (
             f"Nothing was tested out of sample, and {_years(policy.min_years)} with "
-            f"{policy.min_fills} fills are needed. Use walk_forward (--walk-forward), "
-            "holdout= (--holdout) or, for a fitted model, trained_until= (--trained-until)."
+            f"{policy.min_fills} fills are needed. Use {remedy}."
         )
 
 
