@@ -1,5 +1,8 @@
 import json
 import re
+import subprocess
+import sys
+import tomllib
 from decimal import Decimal
 
 import click
@@ -71,7 +74,8 @@ def test_a_shifted_signal_on_real_bars_is_rejected(real_bars, tmp_path):
 def on_file(tmp_path):
     def run(code, *flags, command="verify", name=""):
         (tmp_path / "s.py").write_text(code)
-        common = "--data", TWO_SYMBOLS, "--timeout", 0
+        defaults = {"--data": TWO_SYMBOLS, "--timeout": 0}
+        common = [part for pair in defaults.items() if pair[0] not in flags for part in pair]
         return probation(command, f"{tmp_path / 's.py'}{name}", *common, *flags)
 
     return run
@@ -85,6 +89,15 @@ def test_json_is_alone_on_stdout_and_params_are_typed(on_file):
     outcome = on_file(FLAT, *COSTS, "--json", "--param", "w=0.25")
     assert json.loads(outcome.stdout)["inputs"]["strategy"]["params"] == {"w": 0.25}
     assert "noise" in outcome.stderr
+
+
+def test_what_the_code_prints_at_exit_stays_out_of_the_json(tmp_path):
+    (tmp_path / "s.py").write_text(f"import atexit\natexit.register(print, 'bye')\n{FLAT}")
+    flags = "--data", TWO_SYMBOLS, *COSTS, "--timeout", "0", "--json"
+    command = sys.executable, "-m", "verify", "run", tmp_path / "s.py", *flags
+    outcome = subprocess.run(command, capture_output=True, text=True, check=True)
+    assert Decimal(json.loads(outcome.stdout)["final_equity"]) == 100_000
+    assert "bye" in outcome.stderr
 
 
 def test_a_bare_file_is_searched_for_signal_and_then_for_its_one_class(on_file):
@@ -101,7 +114,11 @@ def test_a_bare_file_is_searched_for_signal_and_then_for_its_one_class(on_file):
         (FLAT, ["--slippage-bps", "5"], "Costs are required"),
         (FLAT, [*COSTS, "--fee-flat", "1"], "give one of"),
         (FLAT, [*COSTS, "--cash", "lots"], "--cash must be a number"),
+        (FLAT, ["--fee-bps", "-1", "--slippage-bps", "5"], "--fee-bps must be zero or more"),
+        (FLAT, ["--fee-bps", "1", "--slippage-bps", "-5"], "--slippage-bps must be zero or more"),
         (FLAT, [*COSTS, "--param", "w"], "NAME=VALUE"),
+        (FLAT, [*COSTS, "--param", "w=1", "--param", "w=0"], "gives w as both 1 and 0"),
+        (FLAT, [*COSTS, "--column", "low=1", "--column", "low=2"], "gives low as both 1 and 2"),
         (FLAT, [*COSTS, "--param", "v=1"], "'v'"),
         (FLAT, [*COSTS, "--data", "missing.csv"], "missing.csv"),
         ("def signal(:", COSTS, "not valid Python"),
@@ -229,6 +246,48 @@ def test_a_folder_is_refused_as_the_certificate_before_the_work(on_file, tmp_pat
     outcome = on_file(FLAT, *COSTS, "--out", tmp_path)
     assert (outcome.exit_code, outcome.stdout) == (2, "")
     assert "it is a folder" in outcome.stderr
+
+
+@pytest.mark.parametrize(
+    "flags",
+    [
+        ["--n-trials", 50, "--n-trials=1"],
+        ["--limits", "exposure.toml", "--limits", "loss.toml"],
+        ["--dayfirst", "--monthfirst"],
+    ],
+)
+def test_a_second_value_does_not_silently_replace_the_first(on_file, flags):
+    outcome = on_file(FLAT, *COSTS, *flags)
+    assert (outcome.exit_code, outcome.stdout) == (2, "")
+    assert re.search(f"{flags[0]}.* was given more than once", outcome.stderr)
+
+
+@pytest.mark.parametrize("output", ["--out", "--html"])
+@pytest.mark.parametrize("flag", ["--sign", "--journal", "--data", "--model-file", "STRATEGY"])
+def test_an_output_does_not_replace_an_input(on_file, tmp_path, monkeypatch, flag, output):
+    monkeypatch.chdir(tmp_path)
+    file = tmp_path / ("s.py" if flag == "STRATEGY" else "kept")
+    file.write_text(FLAT)
+    named = [] if flag == "STRATEGY" else [flag, file]
+    outcome = on_file(FLAT, *COSTS, *named, output, file.name, name=":signal")
+    assert (outcome.exit_code, file.read_text()) == (2, FLAT)
+    assert "both name it" in outcome.stderr
+    assert flag in outcome.stderr
+
+
+def test_a_folder_of_other_files_is_refused_before_the_work(on_file, tmp_path):
+    outcome = on_file(FLAT, *COSTS, "--save", tmp_path)
+    assert (outcome.exit_code, outcome.stdout) == (2, "")
+    assert "something other than a saved report" in outcome.stderr
+
+
+def test_a_timeout_may_be_longer_than_the_system_can_wait(on_file):
+    assert on_file(FLAT, *COSTS, "--timeout", "1e30", command="run").exit_code == 0
+
+
+def test_the_version_is_the_projects():
+    project = tomllib.loads((ROOT / "pyproject.toml").read_text("utf-8"))["project"]
+    assert probation("--version").stdout == f"probation {project['version']}\n"
 
 
 def test_a_recheck_names_the_flags_that_it_needs_and_those_that_it_ignores(on_file, tmp_path):

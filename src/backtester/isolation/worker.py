@@ -94,7 +94,7 @@ class Worker:
         with contextlib.suppress(OSError):  # a dead worker shows below, with its exit code
             wire.send(process.stdin, pickle.dumps(request))
         try:
-            reply = self._replies.get(timeout=timeout)
+            reply = self._replies.get(timeout=timeout and min(timeout, threading.TIMEOUT_MAX))
         except queue.Empty:
             raise WorkerError(f"it was still running after {timeout:g} seconds") from None
         if reply is None:

@@ -32,6 +32,16 @@ def main() -> None:
         if spare and spare.returncode is not None and isinstance(ending.code, int):
             codes.append(ending.code)
         raise
+    finally:
+        _close_answer()
+
+
+def _close_answer() -> None:
+    """What the user's code prints as Python exits goes to stderr too."""
+    with contextlib.suppress(OSError, ValueError):
+        if sys.stdout:  # None if it was closed from the start
+            sys.stdout.flush()
+            os.dup2(2, 1)
 
 
 def _skip_teardown(codes: list[int]) -> None:

@@ -1,5 +1,6 @@
 """`probation recheck`, `keygen` and `gate`."""
 
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Annotated
 
@@ -84,7 +85,7 @@ def gate(
     model_files: ModelFiles = None,
     as_json: Json = False,
 ) -> None:
-    """May this strategy trade real money? Exit 0 if so, 1 if not, 2 if an input is unreadable."""
+    """Say whether a strategy may trade. Exit 0 if so, 1 if not, 2 if an input is unreadable."""
     refusal = None
     with working(as_json):
         given = {"params": parsed_params(param), "model_files": model_files or ()}
@@ -106,8 +107,11 @@ def gate(
         limits = {
             n: v for n, v in fields_of(approval.limits).items() if v is not None and v is not False
         }
-        for title, values in (("Parameters", approval.params), ("Limits", limits)):
-            listed = ", ".join(f"{name}={value}" for name, value in values.items())
-            show(text(f"{title}: {listed or 'none'}."))
+        show(text(f"Parameters: {_listed(approval.params) or 'its defaults'}."))
+        show(text(f"Limits: {_listed(limits) or 'none'}."))
         if public_key is None:
             show(text("No signature was required. Pass --public-key to refuse a forged one."))
+
+
+def _listed(values: Mapping[str, object]) -> str:
+    return ", ".join(f"{name}={value}" for name, value in values.items())

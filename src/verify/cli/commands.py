@@ -65,3 +65,4 @@ app = _Commands(
     [click.Command(name) for name in COMMANDS],
     help="A trading strategy must pass Probation before it touches real money.",
 )
+click.version_option(package_name="probation", message="%(prog)s %(version)s")(app)

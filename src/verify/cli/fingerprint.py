@@ -10,11 +10,10 @@ from click.exceptions import Exit
 
 from backtester import BpsCommission, FixedBpsSlippage, UsageError
 from backtester.data.files import ReadOptions
-from backtester.money import to_number
 from backtester.writing import write_atomically
 from verify.cli.console import CANNOT_JUDGE, FINDING, show, show_json, working
 from verify.cli.flags import Option
-from verify.cli.options import Json, Spelling
+from verify.cli.options import Json, Spelling, cost
 from verify.cli.outputs import require_writable
 
 if TYPE_CHECKING:
@@ -54,8 +53,8 @@ class Method:
 
     def options(self) -> Any:
         options = dict(vars(self))
-        fees = BpsCommission(to_number(options.pop("fee_bps"), "--fee-bps"))
-        slippage = FixedBpsSlippage(to_number(options.pop("slippage_bps"), "--slippage-bps"))
+        fees = BpsCommission(cost(options.pop("fee_bps"), "--fee-bps"))
+        slippage = FixedBpsSlippage(cost(options.pop("slippage_bps"), "--slippage-bps"))
         return {**options, "fees": fees, "slippage": slippage}
 
 

@@ -35,6 +35,15 @@ class Command(click.Command):
         declared = list(map(_declared, self._inputs))
         super().__init__(name, params=declared, help=inspect.getdoc(function))
 
+    def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
+        """click would keep the last of a repeated flag, and so drop limits or prices unseen."""
+        _, _, given = self.make_parser(ctx).parse_args(list(args))
+        for flag in given:
+            if given.count(flag) > 1 and _takes_one_value(flag):
+                name = " or ".join(flag.opts + flag.secondary_opts)
+                ctx.fail(f"{name} was given more than once. Keep one.")
+        return super().parse_args(ctx, args)
+
     def invoke(self, ctx: click.Context) -> None:
         given = {n: (list(v) or None) if isinstance(v, tuple) else v for n, v in ctx.params.items()}
         _call(self._function, given)
@@ -52,6 +61,11 @@ def flags_unknown_to(function: Callable[..., None]) -> list[str]:
     ctx, known = click.get_current_context(), {parameter.name for parameter in _inputs(function)}
     given = {n for n in ctx.params if ctx.get_parameter_source(n) is ParameterSource.COMMANDLINE}
     return [flag.opts[0] for flag in ctx.command.params if flag.name in given - known]
+
+
+def _takes_one_value(flag: click.Parameter) -> bool:
+    is_switch = isinstance(flag, click.Option) and flag.is_flag and not flag.secondary_opts
+    return not (is_switch or flag.multiple)
 
 
 def _inputs(function: Any) -> Iterator[inspect.Parameter]:

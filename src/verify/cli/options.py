@@ -1,8 +1,9 @@
 """The flags that commands share, declared once."""
 
 import ast
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
+from decimal import Decimal
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -18,7 +19,7 @@ from backtester import (
 )
 from backtester.data.market import read_market_data
 from backtester.execution import AShares
-from backtester.money import to_number
+from backtester.money import not_negative, positive, to_number
 from verify.case import DEFAULT_CASH
 from verify.causality.options import DEFAULT_CALLS
 from verify.cli.flags import Argument, Option
@@ -85,7 +86,7 @@ class Prices(Reading):
         if self.data is None:
             raise UsageError("Give the prices with --data FILE.")
         options = {n: value for n, value in vars(self).items() if n not in ("data", "column")}
-        columns = dict(map(_role_and_header, self.column or ()))
+        columns = _once_each(map(_role_and_header, self.column or ()), "--column")
         return read_market_data(self.data, columns=columns, **options)
 
 
@@ -153,8 +154,8 @@ class Backtest:
     def costs(self) -> dict[str, Any]:
         if self.slippage_bps is None:
             raise UsageError("Costs are required: give --slippage-bps, such as 5.")
-        slippage = FixedBpsSlippage(to_number(self.slippage_bps, "--slippage-bps"))
-        cash = to_number(self.cash, "--cash")
+        slippage = FixedBpsSlippage(cost(self.slippage_bps, "--slippage-bps"))
+        cash = positive(to_number(self.cash, "--cash"), "--cash")
         return {"initial_cash": cash, "fees": self._fees(), "slippage": slippage}
 
     def options(self) -> Any:
@@ -174,11 +175,10 @@ class Backtest:
             ("--fee-flat", self.fee_flat, FlatCommission),
             ("--fee-per-share", self.fee_per_share, PerShareCommission),
         )
-        given = [model(to_number(value, flag)) for flag, value, model in flags if value is not None]
+        given = [model(cost(value, flag)) for flag, value, model in flags if value is not None]
         if len(given) != 1:
-            raise UsageError(
-                "Costs are required: give one of --fee-bps, --fee-flat, --fee-per-share."
-            )
+            fault = "There is more than one commission" if given else "Costs are required"
+            raise UsageError(f"{fault}: give one of --fee-bps, --fee-flat, --fee-per-share.")
         return given[0]
 
     def _rules(self) -> AShares | None:
@@ -204,7 +204,21 @@ def _role_and_header(text: str) -> tuple[str, str]:
 
 
 def parsed_params(texts: list[str] | None, flag: str = "--param") -> dict[str, Any]:
-    return {name: literal(value) for name, value in (assignment(t, flag) for t in texts or ())}
+    given = _once_each((assignment(text, flag) for text in texts or ()), flag)
+    return {name: literal(value) for name, value in given.items()}
+
+
+def _once_each(pairs: Iterable[tuple[str, str]], flag: str) -> dict[str, str]:
+    given: dict[str, str] = {}
+    for name, value in pairs:
+        if given.setdefault(name, value) != value:
+            raise UsageError(f"{flag} gives {name} as both {given[name]} and {value}. Keep one.")
+    return given
+
+
+def cost(text: str, flag: str) -> Decimal:
+    """A cost model's own error would not say which flag was at fault."""
+    return not_negative(to_number(text, flag), flag)
 
 
 def assignment(text: str, flag: str) -> tuple[str, str]:

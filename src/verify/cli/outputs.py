@@ -1,9 +1,13 @@
 """Where a verdict goes."""
 
+import re
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
+from os.path import realpath
 from pathlib import Path
 from typing import Annotated
 
+import click
 from click.exceptions import Exit
 
 from backtester import UsageError
@@ -27,6 +31,11 @@ class Outputs:
 
     def check(self) -> None:
         require_writable(self.out, self.html)
+        if self.save:
+            from verify.report.saving import require_replaceable  # others start sooner without
+
+            require_replaceable(to_path(self.save))
+            _require_named_once(to_path(self.save))
         if self.sign:
             load_key(self.sign, "private")
             if not (self.out or self.save or self.as_json):
@@ -57,3 +66,26 @@ def require_writable(*files: Path | None) -> None:
             raise UsageError(f"Cannot write {file}: there is no such folder. Create it first.")
         if file.is_dir():
             raise UsageError(f"Cannot write {file}: it is a folder. Name a file.")
+        _require_named_once(file)
+
+
+def _require_named_once(file: Path) -> None:
+    """Or a slip would replace the key, the journal, the prices, the code or another output."""
+    flags = [flag for flag, named in _named_files() if realpath(named) == realpath(file)]
+    if len(flags) > 1:
+        both = " and ".join(flags[:2])
+        raise UsageError(f"Cannot write {file}: {both} both name it. Choose another path.")
+
+
+def _named_files() -> Iterator[tuple[str, Path]]:
+    """Those of the running command, each with its flag."""
+    ctx = click.get_current_context()
+    for parameter in ctx.command.params:
+        flag, given = parameter.opts[0], ctx.params[str(parameter.name)]
+        for value in given if isinstance(given, tuple) else [given]:
+            if isinstance(value, Path):
+                yield flag, to_path(value)
+            elif flag == "strategy":
+                yield "STRATEGY", to_path(re.sub(r":\w+$", "", value))
+            elif flag == "--table":
+                yield flag, to_path(value.partition("=")[2].rpartition(":")[0])

@@ -36,7 +36,7 @@ ACTIONS = {kind.__name__: kind for kind in KINDS}
 def save(report: "Report", folder: FilePath, sign: Key | None = None) -> None:
     """A folder that holds an earlier report, and nothing else, is replaced."""
     assert report.case is not None
-    _require_ours(to_path(folder))
+    require_replaceable(to_path(folder))
     data, settings = report.case.data, report.case.settings
     certificate = report.certificate if sign is None else report.certificate.signed(sign)
     tables = {_table_file(at): table.frame for at, table in enumerate(settings.tables.values())}
@@ -94,7 +94,7 @@ def _manifest(folder: Path) -> Any:
     return manifest
 
 
-def _require_ours(folder: Path) -> None:
+def require_replaceable(folder: Path) -> None:
     if not os.path.lexists(folder):
         return
     with contextlib.suppress(OSError, ValueError, KeyError, TypeError):
