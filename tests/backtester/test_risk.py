@@ -225,3 +225,24 @@ def test_after_a_trip_a_signal_can_still_exit_but_not_enter():
     data = market(AAA=[100, 100, 80, 80, 80, 80]).drop(columns="symbol")
     result = limited(data, lambda df: [1, 1, 1, 0, 1, 1], LONG_ONLY, max_drawdown=0.1)
     assert [fill[::2] for fill in fills(result)] == [(1, 100), (4, -100)]
+
+
+@pytest.mark.parametrize(
+    ("enter", "leave"), [(buy, lambda n: sell(n, limit=200)), (sell, lambda n: buy(n, stop=200))]
+)
+@pytest.mark.parametrize("symbol", ["AAA", "BBB"])
+def test_a_pending_order_that_only_closes_does_not_set_the_positions_price(enter, leave, symbol):
+    def last_state(closing):
+        plan = {0: [enter(20)], 1: [leave(closing)], 2: [enter(25, symbol)]}
+        return states(limited(FLAT, plan, max_gross_exposure=0.45))[-1]
+
+    # (20 + 25) x 100 is just the limit. One share more turns the position round, at 200.
+    assert (last_state(20), last_state(21)) == ("filled", "denied")
+
+
+@pytest.mark.parametrize("limits", [(110, 200), (200, 110)])
+def test_two_exits_that_together_turn_a_position_round_are_priced_at_the_higher(limits):
+    plan = {0: [buy(20)], 1: [sell(20, limit=limit) for limit in limits]}
+    # Both would leave 20 short at 200.
+    assert states(limited(FLAT, plan, max_position_value=3999))[-1] == "denied"
+    assert states(limited(FLAT, plan, max_position_value=4000))[-1] == "unfilled"

@@ -1,7 +1,7 @@
 """The limits, as functions of plain values."""
 
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from datetime import date
 from decimal import Decimal
@@ -87,13 +87,17 @@ def loss_past_limit(
 
 def reduces_risk(intent: Intent, holdings: Holdings) -> bool:
     """It moves toward flat and, with the orders ahead of it, not through flat."""
+    return _only_closes(intent, [intent, *holdings.pending_alongside(intent)], holdings)
+
+
+def _only_closes(intent: Intent, group: Sequence[Intent], holdings: Holdings) -> bool:
+    """`group` is the orders on its symbol and side, itself among them."""
     if intent.quantity < 0 and not holdings.can_short:
         return True
     position = holdings.positions.get(intent.symbol, ZERO)
     if not position or (position > 0) == (intent.quantity > 0):
         return False
-    ahead = [p for p in holdings.pending_alongside(intent) if intent.resting or not p.resting]
-    closed = total([intent.quantity, *(p.quantity for p in ahead)])
+    closed = total(part.quantity for part in group if intent.resting or not part.resting)
     return bool(closed) and closed.copy_abs() <= position.copy_abs()
 
 
@@ -119,7 +123,7 @@ def require_within(
         )
     if count:
         _require("max_orders_per_day", state.orders_today + count, limits.max_orders_per_day)
-    worst = _worst_case_values(holdings, order)
+    worst = _worst_case_values(holdings, order, increases)
     for intent in increases:
         symbol = intent.symbol
         if limits.allowed_symbols is not None and symbol not in limits.allowed_symbols:
@@ -140,15 +144,17 @@ def _alongside(intent: Intent, others: Iterable[Intent]) -> list[Intent]:
     return [o for o in others if o.symbol == intent.symbol and (o.quantity > 0) == buys]
 
 
-def _worst_case_values(holdings: Holdings, order: Sequence[Intent]) -> dict[str, Decimal]:
+def _worst_case_values(
+    holdings: Holdings, order: Sequence[Intent], increases: Sequence[Intent]
+) -> dict[str, Decimal]:
     """Market orders count as filled. Of resting ones, the side that adds more counts alone."""
     low: dict[str, Decimal] = defaultdict(Decimal, holdings.positions)
     high = low.copy()
     for intent in (*holdings.pending, *order):
         low[intent.symbol] += 0 if intent.resting and intent.quantity > 0 else intent.quantity
         high[intent.symbol] += 0 if intent.resting and intent.quantity < 0 else intent.quantity
-    adding = [i for i in (*holdings.pending, *order) if not reduces_risk(i, holdings)]
-    prices = _worst_case_prices(holdings, order, adding)
+    adding = [*_pending_increases(holdings, order), *increases]
+    prices = _worst_case_prices(holdings, increases, adding)
     values = {}
     for symbol in low:
         size = (
@@ -162,14 +168,22 @@ def _worst_case_values(holdings: Holdings, order: Sequence[Intent]) -> dict[str,
     return values
 
 
+def _pending_increases(holdings: Holdings, order: Sequence[Intent]) -> Iterator[Intent]:
+    """Each is judged with all the others and this order, so that which came first is no matter."""
+    for intent in holdings.pending:
+        group = holdings.pending_alongside(intent) + _alongside(intent, order)
+        if not _only_closes(intent, group, holdings):
+            yield intent
+
+
 def _worst_case_prices(
-    holdings: Holdings, order: Sequence[Intent], adding: Sequence[Intent]
+    holdings: Holdings, increases: Sequence[Intent], adding: Sequence[Intent]
 ) -> dict[str, Decimal]:
     """The highest that a symbol has, or an order far below the market would shrink the holding.
 
     Only where the order itself adds does its price replace the market's: it fills there or not.
     """
-    own = {intent.symbol: intent.price for intent in order if not reduces_risk(intent, holdings)}
+    own = {intent.symbol: intent.price for intent in increases}
     prices = {symbol: holdings.price(symbol) for symbol in holdings.positions} | own
     for intent in adding:
         symbol = intent.symbol
