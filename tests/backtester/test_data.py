@@ -1,3 +1,5 @@
+import contextlib
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -125,6 +127,20 @@ def test_answers_are_copies_whose_memory_holds_nothing_later():
             yield array.size
 
     assert observed(LATE, lambda e, data: list(root_sizes(e, data)))[0] == [1, 5, 1, 1, 1]
+
+
+@pytest.mark.parametrize("ask", [lambda data: data.history("AAA", 2), lambda data: data.panel(2)])
+def test_overwriting_the_labels_of_an_answer_that_spans_the_table_changes_no_other(ask):
+    def overwrite(event, data):
+        answer = ask(data)
+        answer.index.asi8[0] = 0
+        with contextlib.suppress(ValueError):  # read-only from pandas 3 on
+            answer.columns.values[0] = "mine"
+        return ask(data)
+
+    (again,) = observed(market(AAA=[1, 2]), overwrite, warmup=1)
+    assert list(again.index) == [day(0), day(1)]
+    assert again.columns[0] in ("open", "AAA")
 
 
 def test_the_account_is_read_only():

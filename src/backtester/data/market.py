@@ -161,13 +161,16 @@ class MarketData:
 
     def index_at(self, ticks: Positions) -> pd.DatetimeIndex:
         """With its own memory, so that it cannot lead back to later times."""
-        return self.index.take(ticks)
+        index = self.index.take(ticks)  # which copies nothing when it takes everything
+        return index.copy(deep=True) if len(ticks) == len(self.timeline) else index
 
     def window(self, symbol: str, start: int, stop: int) -> pd.DataFrame:
         track = self.tracks[symbol]
         values = np.array([track.values[field][start:stop] for field in FIELDS]).T
         index = self.index_at(self.timeline.searchsorted(track.times[start:stop]))
-        return pd.DataFrame(values, index=index, columns=_FIELD_INDEX.view(), copy=False)
+        # Before pandas 3, headers are objects that `columns.values[0] = ...` overwrites.
+        columns = _FIELD_INDEX.copy(deep=True) if _FIELD_INDEX.dtype == "O" else _FIELD_INDEX.view()
+        return pd.DataFrame(values, index=index, columns=columns, copy=False)
 
     def panel(self, field: str) -> Floats:
         """Times x symbols, NaN where there is no bar."""
