@@ -66,6 +66,12 @@ def _side(value: object) -> Side:
         raise UsageError(f"side must be Side.BUY or Side.SELL, not {value!r}.") from None
 
 
+def _time_in_force(value: object) -> str:
+    if value not in ("gtc", "day"):
+        raise UsageError(f'time_in_force must be "gtc" or "day", not {value!r}.')
+    return "day" if value == "day" else "gtc"
+
+
 def _quantity(value: object) -> Decimal:
     return positive(to_exact(value, "quantity"), "quantity")
 
@@ -146,10 +152,8 @@ class OrderEvent:
         take_profit: Number | None = None,
         time_in_force: Literal["gtc", "day"] = "gtc",
     ) -> None:
-        if time_in_force not in ("gtc", "day"):
-            raise UsageError(f'time_in_force must be "gtc" or "day", not {time_in_force!r}.')
-        if time_in_force == "day":
-            _set(self, "time_in_force", "day")
+        if time_in_force != self.time_in_force:  # or else the class's default serves
+            _set(self, "time_in_force", _time_in_force(time_in_force))
         # The usual values are recognised without a call, as some strategies order on every bar.
         is_stamp, is_name = type(timestamp) is pd.Timestamp, type(symbol) is str and symbol
         is_count = type(quantity) is int and 0 < quantity < 10**18

@@ -65,3 +65,12 @@ def test_a_float_weight_enters_by_its_shortest_spelling():
 def test_an_event_knows_whether_it_starts_a_week_or_a_month(previous, now, week, month):
     event = MarketEvent(now, ["AAA"], previous)
     assert (event.starts_week, event.starts_month) == (week, month)
+
+
+@pytest.mark.parametrize("time_in_force", ["gtc", "day"])
+def test_the_time_in_force_given_overrides_a_subclasss_own(time_in_force):
+    class DayOrder(OrderEvent):
+        time_in_force = "day"
+
+    order = DayOrder(day(0), "AAA", "buy", 1, time_in_force=time_in_force)
+    assert dataclasses.replace(order, quantity=2).time_in_force == time_in_force
