@@ -12,7 +12,7 @@ import pandas as pd
 
 from backtester.data import MarketData
 from backtester.data.sheet import Floats
-from backtester.money import ZERO, add
+from backtester.money import EXACT, ZERO, add
 from backtester.valuation import equities, value, values
 
 # With fewer than these, valuing closes as a block costs more than it saves.
@@ -84,7 +84,8 @@ class Closes:
     def _equity(self, cash: Decimal, positions: Mapping[str, Decimal], bar: int) -> Decimal:
         if len(positions) < MANY_HOLDINGS:
             return value(self._data, positions, self._first + bar, cash)
-        return add(cash, self._value(positions, bar))
+        # A block has as many decimal places as its later closes need, which must not show.
+        return add(cash, self._value(positions, bar).normalize(EXACT))
 
     def _value(self, positions: Mapping[str, Decimal], bar: int) -> Decimal:
         """Closes are mostly read one after another, so the last valuation is carried on."""

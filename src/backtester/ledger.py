@@ -1,6 +1,7 @@
 """The entries that changed the books, in order."""
 
-from collections.abc import Sequence
+from bisect import bisect_left
+from collections.abc import Iterator, Sequence
 from decimal import Decimal
 from typing import Any, NamedTuple
 
@@ -45,25 +46,28 @@ class Ledger:
     def __init__(self) -> None:
         self._cells: list[Any] = []
         self._entries: list[Trade | Adjustment] = []  # as far as they have been read
-        self._adjustments: list[Adjustment] = []
+        self._adjustments: dict[int, Adjustment] = {}  # by their place among the entries
 
     def add_trade(self, terms: FillTerms, cash_after: Decimal, position_after: Decimal) -> None:
         self._cells += terms
         self._cells += cash_after, position_after
 
     def add_adjustment(self, adjustment: Adjustment) -> None:
-        self._catch_up()
-        self._entries.append(adjustment)
-        self._adjustments.append(adjustment)
+        self._adjustments[self._entry_count] = adjustment
 
     @property
     def entries(self) -> Sequence[Trade | Adjustment]:
-        self._catch_up()
+        known, count = len(self._entries), self._entry_count
+        if known < count:
+            trades = self._trades_from(known - bisect_left(list(self._adjustments), known))
+            new = [self._adjustments.get(at) or next(trades) for at in range(known, count)]
+            # Each is put in its own place, so that threads cannot double or lose an entry.
+            self._entries[known:count] = new
         return self._entries
 
     @property
     def adjustments(self) -> list[Adjustment]:
-        return list(self._adjustments)
+        return list(self._adjustments.values())
 
     @property
     def trade_count(self) -> int:
@@ -77,9 +81,11 @@ class Ledger:
     def slippage(self) -> Decimal:
         return total(self._cells[_SLIPPAGE::_WIDTH])
 
-    def _catch_up(self) -> None:
-        known = len(self._entries)
-        cells = iter(self._cells[(known - len(self._adjustments)) * _WIDTH :])
+    @property
+    def _entry_count(self) -> int:
+        return self.trade_count + len(self._adjustments)
+
+    def _trades_from(self, first: int) -> Iterator[Trade]:
+        cells = iter(self._cells[first * _WIDTH :])
         rows: Any = zip(*[cells] * _WIDTH, strict=True)
-        # Not appended, so that two threads that read at once cannot double an entry.
-        self._entries[known:] = [Trade(fill_event(row[:-2]), *row[-2:]) for row in rows]
+        return (Trade(fill_event(row[:-2]), *row[-2:]) for row in rows)

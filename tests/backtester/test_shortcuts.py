@@ -1,5 +1,6 @@
 """What the engine does to be quick leaves no trace in the books."""
 
+import decimal
 import pickle
 from decimal import Decimal as D
 from fractions import Fraction as F
@@ -19,6 +20,7 @@ from backtester import (
     Shorting,
     Signal,
     UnknownSymbolError,
+    ledger,
     valuation,
 )
 from backtester.data import Clock
@@ -154,3 +156,57 @@ def test_prices_of_any_size_become_whole_numbers_as_they_are_spelt(least, most):
     prices = np.concatenate([drawn, edges, np.nextafter(edges, 0)]).reshape(2, -1)
     whole, places = as_whole_numbers(prices)
     assert [F(n, 10**places) for n in whole.flat] == [F(repr(p)) for p in prices.ravel().tolist()]
+
+
+def test_the_clock_has_no_bar_before_it_starts():
+    clock = Clock(MarketData(market(AAA=[1, 2, 3], BBB=[None, 5, 6])))
+    assert [(clock.has_bar(s), clock.open(s)) for s in ("AAA", "BBB")] == [(False, None)] * 2
+
+
+def five_holdings(closes):
+    data = market(**dict.fromkeys("ABCDE", closes))
+    return engine(data, {0: [buy(1, symbol) for symbol in "ABCDE"]})
+
+
+def test_the_spelling_of_equity_tells_nothing_of_later_closes():
+    def spellings(last_close):
+        run = five_holdings([100.5] * 4 + [last_close])
+        return [run.step() and str(run.portfolio.equity) for _ in range(4)]
+
+    assert spellings(100.5) == spellings(100.12345) == spellings(100 / 3) == spellings(1 / 3)
+
+
+def test_unrounded_closes_are_valued_in_a_context_that_traps_everything():
+    every_signal = list(decimal.getcontext().traps)
+    with decimal.localcontext(decimal.Context(prec=2, traps=every_signal)):
+        result = five_holdings([100] * 9 + [1 / 3]).run()
+        last, nearest = list(result.portfolio.equity_curve)[-1].equity, result.equity.iloc[-1]
+    # 10,000 - 5 x 100 + 5 x 0.3333333333333333
+    assert (last, nearest) == (D("9501.6666666666666665"), 9501.6666666666666665)
+
+
+@pytest.mark.parametrize("protocol", range(pickle.HIGHEST_PROTOCOL + 1))
+def test_a_result_keeps_its_orders_in_every_pickle_protocol(protocol):
+    plan = {0: [buy(1, stop_loss=5), target(AAA=0.5)]}
+    result = engine(market(AAA=[10, 11, 12]), plan).run()
+    copied = pickle.loads(pickle.dumps(result, protocol))
+    assert list(copied.orders["state"]) == ["filled", "filled", "unfilled"]
+    assert copied.orders.equals(result.orders)
+
+
+def test_a_run_that_goes_on_while_its_trades_are_read_keeps_every_entry(monkeypatch):
+    plan = {0: [buy(1)], 1: [buy(2)], 2: [buy(3)]}
+    run = engine(market(AAA=[10] * 4), plan, actions=[Dividend(day(2), "AAA", 1)])
+    build = ledger.fill_event
+
+    def finish_meanwhile(terms):  # as another thread might
+        monkeypatch.undo()
+        run.run()
+        return build(terms)
+
+    assert run.step()
+    assert run.step()
+    monkeypatch.setattr(ledger, "fill_event", finish_meanwhile)
+    assert len(run.portfolio.trade_log) == 1
+    assert [trade.position_after for trade in run.portfolio.trade_log] == [1, 3, 6]
+    assert run.portfolio.entries[1].kind == "dividend"

@@ -63,13 +63,15 @@ class Clock:
 
     def has_bar(self, symbol: str) -> bool:
         if symbol in self._unbroken:
-            return True
-        latest = self._tracks[symbol].times.item(self.count(symbol) - 1)
+            return self.tick >= 0
+        if not (count := self.count(symbol)):
+            return False
+        latest = self._tracks[symbol].times.item(count - 1)
         return bool(latest == self.data.timeline.item(self.tick))
 
     def open(self, symbol: str) -> Decimal | None:
         """None if the symbol has no bar now."""
-        if symbol in self._unbroken:
+        if symbol in self._unbroken and self.tick >= 0:
             return self._exact[self._tracks[symbol].values["open"].item(self.tick)]
         return self.latest(symbol, "open") if self.has_bar(symbol) else None
 

@@ -52,8 +52,8 @@ def as_whole_numbers(prices: Floats) -> tuple[NDArray[Any], int]:
             whole = np.rint(prices * 10.0**places)
             if (whole / 10.0**places == prices).all():
                 return whole.astype(np.int64), places
-    places = max(FLOAT_DIGITS - Decimal(prices.min()).adjusted(), 0)
-    if Decimal(highest).adjusted() + 1 + places < ARROW_DIGITS:
+    places = max(FLOAT_DIGITS - Decimal.from_float(prices.min()).adjusted(), 0)
+    if Decimal.from_float(highest).adjusted() + 1 + places < ARROW_DIGITS:
         return _through_arrow(prices, places), places
     spelt = [int(Decimal(repr(price)).scaleb(places, EXACT)) for price in prices.ravel().tolist()]
     return np.array(spelt, object).reshape(prices.shape), places

@@ -141,6 +141,8 @@ class Broker:
                 return False
         paid, fee, lost = self._tape.quote((symbol, side, quantity), price, order.limit)
         fill = self._now, symbol, side, quantity, paid, fee, lost, order.id
+        # With no limit, short or cap to judge, funding comes down to cash and shares that cover it.
+        # What they do not cover takes the long way, which words the refusal.
         only_needs_cover = self._only_needs_cover and not self._books.guard.active
         if only_needs_cover and self._portfolio.book_if_covered(fill):
             self._last_price[symbol] = price

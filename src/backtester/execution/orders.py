@@ -57,6 +57,9 @@ class Order:
         self.note = "waiting for the next bar"
         self.obstacle = ""  # what last kept it from filling, under market rules
 
+    def __getstate__(self) -> object:
+        return super().__getstate__()  # pickle's protocols 0 and 1 refuse slots without this
+
     @property
     def reason(self) -> str:
         """Why it is in its state."""
