@@ -331,3 +331,8 @@ def test_an_agent_with_its_own_client_does_not_trade_twice_when_it_resumes(tmp_p
         engine(SHORT[:4], made).run()
     is_down = False
     assert len(engine(SHORT[:4], made).run().trades) == 1
+
+
+def test_a_cassette_that_cannot_be_written_is_no_fault_of_the_agent(tmp_path):
+    with pytest.raises(CassetteError, match="Cannot write"):
+        verify_agent(agent(cassette=tmp_path / "missing" / "run.jsonl"), SHORT, **TERMS)

@@ -9,7 +9,7 @@ import pytest
 from backtester import BpsCommission, UsageError
 from backtester.data.synthetic import random_walk
 from helpers import COSTS
-from verify import verify_strategy
+from verify import keygen, verify_strategy
 from verify.certificates.identity import digest
 from verify.subjects.loading import source_of
 
@@ -216,6 +216,14 @@ def test_a_table_has_one_id_from_csv_and_from_parquet(certify, tmp_path):
 def test_an_unset_key_is_not_taken_for_no_signature(certify, tmp_path):
     with pytest.raises(UsageError, match="private key"):
         certify().save(tmp_path / "cert.json", sign="")
+
+
+def test_a_certificate_is_not_saved_over_a_key(certify, tmp_path):
+    keygen(key := tmp_path / "desk.key")
+    before = key.read_bytes()
+    with pytest.raises(UsageError, match="is a key"):
+        certify().save(key, sign=key)
+    assert key.read_bytes() == before
 
 
 @pytest.mark.skipif(not hasattr(os, "mkfifo"), reason="needs named pipes")

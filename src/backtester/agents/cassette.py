@@ -59,7 +59,10 @@ class Cassette:
         return cassette
 
     def save(self, path: FilePath) -> None:
-        write_atomically(path, self.to_text())
+        try:
+            write_atomically(path, self.to_text())
+        except UsageError as error:  # so that it is not taken for the agent's own fault
+            raise CassetteError(str(error)) from None
 
     def to_text(self) -> str:
         return "".join(map(_line, [{"format": FORMAT, "terms": self.terms}, *self._calls()]))

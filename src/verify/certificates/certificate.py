@@ -59,6 +59,8 @@ class Certificate:
         return Certificate(signing.signed(self._document, private_key))
 
     def save(self, path: FilePath, *, sign: signing.Key | None = None) -> None:
+        if signing.holds_key(to_path(path)):
+            raise UsageError(f"{path} is a key. Save the certificate under another name.")
         write_atomically(path, to_json((self if sign is None else self.signed(sign))._document))
 
     def __repr__(self) -> str:

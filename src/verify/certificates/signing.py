@@ -1,5 +1,6 @@
 """Ed25519 keys, and signatures over a whole document."""
 
+import contextlib
 import os
 from collections.abc import Mapping
 from pathlib import Path
@@ -98,3 +99,11 @@ def _pem(given: Key, kind: str) -> tuple[str, bytes]:
     # PEM is ASCII, so this also reads a copy that was saved as UTF-16 or with a byte order mark.
     lines = bytes(byte for byte in content[:65_536] if 0 < byte < 128).splitlines()
     return name, b"\n".join(line.strip() for line in lines if line.strip()) + b"\n"
+
+
+def holds_key(path: Path) -> bool:
+    with contextlib.suppress(OSError):
+        if path.is_file():
+            with path.open("rb") as file:
+                return PEM in file.read(32)
+    return False
