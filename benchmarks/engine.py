@@ -47,6 +47,7 @@ def beside_peers():
             partial(c.probation, bars, strategy, baseline=True),
             partial(c.probation, bars, strategy, limits=LIMITS),
             partial(PEERS[peer], bars, strategy),
+            rounds=7,
         )
         if not math.isclose(ours.answer, theirs.answer, rel_tol=1e-9):
             sys.exit(f"{name.format(size)}: we end with {ours.answer}, {peer} {theirs.answer}.")
@@ -85,7 +86,7 @@ def loading(folder):
 
 def grown(name, small, large):
     """The first entrant's time and memory, and the second's as multiples of them."""
-    seconds = [lap.seconds for lap in race(small, large, rounds=1)]
+    seconds = [lap.seconds for lap in race(small, large)]
     memory = [peak_megabytes(entrant()) for entrant in (small, large)]
     cells = [
         (f"{less:.2f}", f"{more:.2f}", f"{more / less:.1f}") for less, more in (seconds, memory)

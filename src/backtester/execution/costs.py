@@ -67,15 +67,17 @@ class Costs:
         """Slippage stops at `limit`."""
         model: object = self.slippage
         try:
-            paid = self._fill_price(side, quantity, price, volume)
-            lost = subtract(paid, price) if side is BUY else subtract(price, paid)
-            if lost < ZERO or paid <= ZERO:
-                raise ValueError(
-                    f"It filled at {paid}. Slippage must move the price against the trader, "
-                    "and leave it above zero."
-                )
+            paid, lost = self._fill_price(side, quantity, price, volume), ZERO
+            if paid is not price:
+                slipped = subtract(paid, price) if side is BUY else subtract(price, paid)
+                if slipped < ZERO or paid <= ZERO:
+                    raise ValueError(
+                        f"It filled at {paid}. Slippage must move the price against the trader, "
+                        "and leave it above zero."
+                    )
+                lost = multiply(slipped, quantity)
             if limit is not None and side.signed(paid) > side.signed(limit):
-                paid, lost = limit, subtract(limit, price).copy_abs()
+                paid, lost = limit, multiply(subtract(limit, price).copy_abs(), quantity)
             model = self.fees
             fee = self._commission(side, quantity, paid, volume)
             if fee < ZERO:
@@ -84,7 +86,7 @@ class Costs:
             raise CostModelError(
                 f"{type(model).__name__} cannot price '{side} {quantity} at {price}'. {error}"
             ) from error
-        return paid, fee, multiply(lost, quantity)
+        return paid, fee, lost
 
 
 def borrow_fee(short_value: Decimal, yearly_bps: Decimal, nanos: int) -> Decimal:
