@@ -70,7 +70,8 @@ class Closes:
         stretches = self._starts, self._lengths(), self._cash, self._positions
         for start, bars, cash, positions in zip(*stretches, strict=True):
             if bars == 1 and len(positions) < MANY_HOLDINGS:
-                floats.append(float(value(data, positions, first + start, cash)))
+                worth = value(data, positions, first + start, cash) if positions else cash
+                floats.append(float(worth))
             elif bars > 1 and not 0 < bars * len(positions) < MANY_PRICES:
                 floats.extend(equities(data, positions, first + start, cash, bars))
             else:

@@ -127,10 +127,6 @@ def total(amounts: Iterable[Decimal]) -> Decimal:
     return sum(amounts, ZERO)
 
 
-def is_whole(number: Decimal) -> bool:
-    return number == number.to_integral_value()
-
-
 def whole_lots(quantity: Decimal, lot: Decimal) -> Decimal:
     """Rounded toward zero."""
     return multiply(EXACT.divide_int(quantity, lot), lot)

@@ -10,7 +10,7 @@ from backtester.execution.funding import exposure
 from backtester.execution.orders import Order, OrderState, ShareOrder, TargetOrder
 from backtester.execution.rules import MarketRuleError
 from backtester.execution.sizing import Sizer
-from backtester.money import ONE, ROUND_DOWN, WEIGHT_NOISE, ZERO, exact, is_whole, whole_lots
+from backtester.money import ONE, ROUND_DOWN, WEIGHT_NOISE, ZERO, exact, whole_lots
 from backtester.portfolio import InsufficientCashError, InsufficientPositionError
 from backtester.risk import RiskLimitError
 from backtester.risk.rules import Intent, reduces_risk, require_within
@@ -20,6 +20,7 @@ class Desk:
     def __init__(self, books: Books) -> None:
         self._books, self._tape, self._orders = books, books.tape, books.orders
         self._withdrawn = self._liquidated = False
+        self._listed: set[str] = set()  # as far as has been checked
         self._needs_whole = not (books.settings.fractional or books.tape.rules)  # or else, lots
 
     def submit(self, event: Instruction) -> None:
@@ -114,10 +115,12 @@ class Desk:
         ]
 
     def validate_order(self, event: OrderEvent) -> None:
-        self._tape.clock.require_listed(event.symbol)
+        if event.symbol not in self._listed:
+            self._tape.clock.require_listed(event.symbol)
+            self._listed.add(event.symbol)
         if event.symbol in self._tape.delisted:
             raise OrderError(f"Cannot {event}: it was delisted. Trade what is in event.symbols.")
-        if self._needs_whole and not is_whole(event.quantity):
+        if self._needs_whole and event.quantity != event.quantity.to_integral_value():
             raise OrderError(
                 f"'{event}' is not a whole number of shares. Pass fractional=True to allow that, "
                 "or use a TargetEvent for a share of equity."
