@@ -26,6 +26,11 @@ def test_odd_input_gives_a_result_or_one_of_our_errors_and_never_a_pass(name):
         attempt(name, seed)
 
 
+@pytest.mark.parametrize(("name", "seed"), [("actions", 70041), ("saved_report", 70038)])
+def test_the_year_zero_and_prices_said_to_be_in_the_time_column_are_refused(name, seed):
+    assert not attempt(name, seed)
+
+
 @pytest.mark.parametrize("size", ["1e999999999", "1e-999999999", "0e-999999999", 10**100])
 def test_a_number_that_would_take_all_the_memory_is_refused(size):
     with pytest.raises(UsageError, match="max_order_value is out of range"):

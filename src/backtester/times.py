@@ -26,7 +26,7 @@ def to_timestamp(value: object, name: str) -> pd.Timestamp:
         except ValueError:
             pass
         else:
-            if not pd.isna(stamp):
+            if not pd.isna(stamp) and date.min.year <= stamp.year <= date.max.year:
                 return stamp
     raise UsageError(f'{name} must be a date or a time such as "2024-01-31", not {value!r}.')
 

@@ -5,6 +5,7 @@ import io
 import json
 import os
 from collections.abc import Iterator
+from numbers import Number
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 from zoneinfo import ZoneInfo
@@ -200,5 +201,12 @@ def _require_fitting(sheet: Sheet) -> None:
         and all({*PRICES} <= track.columns.keys() <= {*FIELDS} for track in tracks)
         and all(0 <= track.rows.min() <= track.rows.max() < height for track in tracks)
         and len(sheet.times) == height
+        and all(_holds_numbers(sheet.frame, track) for track in tracks)
     ):
         raise UsageError(f"its {MANIFEST} does not fit its tables")
+
+
+def _holds_numbers(frame: pd.DataFrame, track: Track) -> bool:
+    """Where its fields are said to be. A table may spell them as text."""
+    cells = (frame.iat[int(track.rows[0]), at] for at in track.columns.values())
+    return all(isinstance(cell, Number | str) or cell is None or cell is pd.NA for cell in cells)

@@ -223,3 +223,43 @@ def test_with_no_action_the_adjusted_previous_close_is_the_previous_close(step):
     engine(MarketData(bars, **options), made).run()
     assert quotes[-1]["previous_close"]
     assert all(quote["adjusted_previous_close"] == quote["previous_close"] for quote in quotes)
+
+
+DATES_MASKED = Masks("a seed for the profiles", names=False)
+EDGES = ["0001-01-01", "0001-01-01T00:00:00+23:00", "9999-12-31", "9999-12-31T23:59:59-23:00"]
+HISTORICALS = {"symbols": ["AAA"], "start_time": "2024-01-01"}
+TIMED = {
+    "probation": [("get_bars", {"symbol": "AAA"}, ["start", "end"])],
+    "alpaca": [
+        ("get_stock_bars", {"symbols": "AAA"}, ["start", "end"]),
+        ("get_orders", {"status": "all"}, ["after", "until"]),
+    ],
+    "robinhood": [
+        ("get_equity_historicals", HISTORICALS, ["start_time", "end_time"]),
+        ("get_equity_orders", ACCOUNT, ["created_at_gte"]),
+    ],
+}
+
+
+@pytest.mark.parametrize("masks", [None, DATES_MASKED], ids=["real", "masked"])
+@pytest.mark.parametrize("zone", [None, "Asia/Tokyo"])
+@pytest.mark.parametrize("profile", TIMED)
+def test_a_time_at_either_end_of_the_calendar_gets_an_answer(profile, zone, masks):
+    times = pd.date_range("2024-01-02 10:00", periods=3, freq="h" if zone else "D", tz=zone)
+    table = pd.DataFrame(dict.fromkeys(["open", "high", "low", "close"], 10.0), times)
+    table.index = times if zone else times.normalize()
+    calls = [
+        (tool, {**usual, name: edge})
+        for tool, usual, names in TIMED[profile]
+        for name in names
+        for edge in EDGES
+    ]
+    answers = []
+
+    def decide(tools):
+        tools.call(*order(profile))
+        answers.extend(tools.call(*call) for call in calls)
+
+    data = MarketData(table, symbol="AAA", stamps="close" if zone else None)
+    engine(data, Agent(decide, profile=profile, masks=masks)).run()
+    assert len(answers) == len(calls) * (1 if zone else 3)  # a turn a day

@@ -121,7 +121,8 @@ def get_bars(native: Native, arguments: Json) -> Json:
     query = common.span(arguments, start="start", end="end")
     if "start" not in query:
         last = moment(query.get("end") or native("get_clock")["now"])
-        query["start"] = rfc3339(last - timedelta(arguments.get("days", 5)))
+        days = min(arguments.get("days", 5), last.toordinal() - 1)  # the calendar starts at day 1
+        query["start"] = rfc3339(last - timedelta(days))
     query["timeframe"] = f"{match[1]}{_UNITS[match[2]]}"
     adjustment = arguments.get("adjustment", "raw").replace("raw", "none")
     step = -1 if arguments.get("sort") == "desc" else 1
