@@ -26,8 +26,16 @@ def test_odd_input_gives_a_result_or_one_of_our_errors_and_never_a_pass(name):
         attempt(name, seed)
 
 
-@pytest.mark.parametrize(("name", "seed"), [("actions", 70041), ("saved_report", 70038)])
-def test_the_year_zero_and_prices_said_to_be_in_the_time_column_are_refused(name, seed):
+@pytest.mark.parametrize(
+    ("name", "seed"),
+    [
+        pytest.param("actions", 70041, id="a date outside the calendar"),
+        pytest.param("saved_report", 70038, id="prices said to be in the time column"),
+        pytest.param("forged_recheck", 110015, id="a window past the last bar"),
+        pytest.param("forged_certificate", 130007, id="a Sharpe ratio past the largest float"),
+    ],
+)
+def test_rare_damage_is_refused(name, seed):
     assert not attempt(name, seed)
 
 

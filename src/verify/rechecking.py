@@ -15,7 +15,13 @@ from backtester.execution import MarketRules
 from backtester.paths import to_path
 from verify.agents.judging import judge_agent
 from verify.case import Case
-from verify.certificates.certificate import Certificate, CertificateLike, document_of, faults_of
+from verify.certificates.certificate import (
+    Certificate,
+    CertificateError,
+    CertificateLike,
+    document_of,
+    faults_of,
+)
 from verify.certificates.documents import is_close
 from verify.certificates.terms import from_literal, rebuilt
 from verify.judge import judge_strategy
@@ -114,14 +120,22 @@ def recheck(
         report = judge_strategy(strategy, params, case)
     else:
         variants = variants_of(_recorded(about["variants"], grid, "grid"), params)
-        folds = [Fold(Window(*train), Window(*test)) for train, test in search["folds"] or ()]
-        if folds:
+        if folds := _folds(search["folds"] or (), len(case.data.timeline)):
             report = judge_walk(strategy, variants, folds, case, executor)
         else:
             report = judge_grid(strategy, variants, case, executor)
     new = report.certificate.to_dict()
     # Whatever else differs would explain other figures, and would be lost among them.
     return Recheck(list(_differences(old, new)) or list(_other_figures(old, new)), report)
+
+
+def _folds(recorded: Any, bars: int) -> list[Fold]:
+    folds = [Fold(Window(*train), Window(*test)) for train, test in recorded]
+    for at, (train, test) in enumerate(folds):
+        fewest = at == 0  # the choice to deploy comes last, and is tested on no bar
+        if not 0 <= train.start < train.stop <= test.start <= test.stop - fewest <= bars - fewest:
+            raise CertificateError("The certificate's windows do not fit its bars. Verify again.")
+    return folds
 
 
 def _case(inputs: Any, data: DataLike, given: dict[str, Any], is_built: bool) -> Case:

@@ -140,7 +140,14 @@ def _without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
 def _validator() -> Any:
     from jsonschema import Draft202012Validator, validators
 
-    # JSON Schema lets 3.0 be an integer, but it cannot serve as a position or a count.
-    types = Draft202012Validator.TYPE_CHECKER.redefine("integer", lambda _, x: type(x) is int)
+    def is_integer(_: object, value: object) -> bool:
+        """JSON Schema lets 3.0 be one, which is no position or count, and sets no largest."""
+        return type(value) is int and abs(value) < 1e300
+
+    def is_number(_: object, value: object) -> bool:
+        return type(value) is float or is_integer(_, value)
+
+    kinds = {"integer": is_integer, "number": is_number}
+    types = Draft202012Validator.TYPE_CHECKER.redefine_many(kinds)
     strict = validators.extend(Draft202012Validator, type_checker=types)
     return strict(json.loads(SCHEMA_FILE.read_bytes()))
