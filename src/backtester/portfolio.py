@@ -44,7 +44,7 @@ class InsufficientPositionError(OrderError):
 
 
 class Portfolio:
-    """Books what it is given. Whether a fill is allowed is decided before it gets here."""
+    """Books what it is given. Whether a fill is allowed is for the broker to decide."""
 
     def __init__(self, cash: Decimal, data: MarketData, first: int) -> None:
         self._cash = cash

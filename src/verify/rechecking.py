@@ -131,10 +131,12 @@ def recheck(
 
 def _folds(recorded: Any, bars: int) -> list[Fold]:
     folds = [Fold(Window(*train), Window(*test)) for train, test in recorded]
-    for at, (train, test) in enumerate(folds):
-        fewest = at == 0  # the choice to deploy comes last, and is tested on no bar
-        if not 0 <= train.start < train.stop <= test.start <= test.stop - fewest <= bars - fewest:
-            raise CertificateError("The certificate's windows do not fit its bars. Verify again.")
+    fit = (
+        0 <= train.start < train.stop <= test.start <= test.stop <= bars for train, test in folds
+    )
+    # The choice to deploy may be tested on no bar, but it never comes first.
+    if folds and (not all(fit) or folds[0].test.start == folds[0].test.stop):
+        raise CertificateError("The certificate's windows do not fit its bars. Verify again.")
     return folds
 
 

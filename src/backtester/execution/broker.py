@@ -12,11 +12,11 @@ from backtester.execution import exits
 from backtester.execution.books import Books
 from backtester.execution.costs import borrow_fee, cost_of
 from backtester.execution.fills import Bar, rest_of_bar, touch
-from backtester.execution.funding import require_funded
+from backtester.execution.funding import exposure, require_funded
 from backtester.execution.orders import FILLED, Order, OrderState, ShareOrder, TargetOrder
 from backtester.execution.sizing import UNLIMITED, Sizer
 from backtester.execution.tape import Allowance
-from backtester.money import ZERO, add, fma, spell, subtract
+from backtester.money import ZERO, add, spell, subtract
 from backtester.risk.rules import Intent
 
 
@@ -66,9 +66,7 @@ class Broker:
     def charge_borrow(self, nanos: int) -> None:
         """Pay for carrying the shorts from the last close for this long."""
         if self._portfolio.shorts and (shorting := self._books.settings.shorting):
-            owed = ZERO
-            for symbol, quantity in self._portfolio.shorts.items():
-                owed = fma(quantity.copy_negate(), self._clock.latest(symbol, "close"), owed)
+            owed = exposure(self._portfolio.shorts, self._tape.close).short
             self._portfolio.pay_borrow(borrow_fee(owed, shorting.borrow_bps, nanos))
 
     def _work_at_open(self, order: ShareOrder, price: Decimal) -> None:

@@ -95,7 +95,7 @@ class Rulebook:
         if not before:
             return None
         bar = first_bars[before]
-        close = Decimal(repr(self._data.tracks[symbol].values["close"].item(bar - 1)))
+        close = self._data.decimals[self._data.tracks[symbol].values["close"].item(bar - 1)]
         has_opened = bar < self._clock.count(symbol)
         for action in self._actions.get(int(ticks[bar]), ()) if has_opened else ():
             if action.symbol == symbol and isinstance(action, Split):

@@ -101,13 +101,14 @@ class Sizer:
         capped.update(increase.symbol for increase in increases if self._capped(increase))
         return Plan(sorted(legs + opened, key=_sells_first), underfunded, frozenset(capped))
 
+    def _most_lots(self, increase: _Increase) -> Decimal:
+        """That the budget buys before costs."""
+        return increase.budget // (self.lot(increase.symbol).step * self.price(increase.symbol))
+
     def _capped(self, increase: _Increase) -> bool:
-        symbol = increase.symbol
-        if (room := self.capacity(symbol, increase.side)) is UNLIMITED:
+        if (room := self.capacity(increase.symbol, increase.side)) is UNLIMITED:
             return False
-        step = self.lot(symbol).step
-        before_costs = increase.budget // (step * self.price(symbol)) * step
-        return increase.closing + before_costs > room
+        return increase.closing + self._most_lots(increase) * self.lot(increase.symbol).step > room
 
     def _increase(
         self,
@@ -139,7 +140,7 @@ class Sizer:
             cost = self.cost((symbol, side, closing + lots * step))
             return lots * lot_value + leverage * (cost - closing_cost)
 
-        ceiling = budget // lot_value
+        ceiling = self._most_lots(increase)
         if self._capped(increase):
             ceiling = (self.capacity(symbol, side) - closing) // step
         lots = _most_affordable(needed, budget, int(ceiling))

@@ -5,7 +5,7 @@ from decimal import Decimal
 from typing import Protocol, runtime_checkable
 
 from backtester.errors import UsageError
-from backtester.events import BUY, Side
+from backtester.events import Side
 from backtester.money import (
     BASIS_POINT,
     COST_ROUNDING,
@@ -19,8 +19,6 @@ from backtester.money import (
     under,
 )
 
-_MINUS_A_POINT = BASIS_POINT.copy_negate()
-
 
 @runtime_checkable
 class SlippageModel(Protocol):
@@ -29,6 +27,10 @@ class SlippageModel(Protocol):
     ) -> Decimal:
         """The price obtained: no lower than `price` for a buy, no higher for a sale."""
         ...
+
+
+def _moved_against(side: Side, price: Decimal, fraction: Decimal) -> Decimal:
+    return fma(price, side.signed(fraction), price)
 
 
 @dataclass(frozen=True, init=False)
@@ -47,8 +49,7 @@ class FixedBpsSlippage:
     ) -> Decimal:
         if not self.bps:
             return price
-        against = BASIS_POINT if side is BUY else _MINUS_A_POINT
-        return fma(price, multiply(self.bps, against), price)
+        return _moved_against(side, price, multiply(self.bps, BASIS_POINT))
 
 
 @dataclass(frozen=True, init=False)
@@ -72,4 +73,4 @@ class SquareRootSlippage:
             raise UsageError("The bar has no volume. Give volumes, or use FixedBpsSlippage.")
         share = quantity / volume if volume else ONE  # on a bar with no trade, it is the only one
         impact = COST_ROUNDING.plus(self.impact_bps * share.sqrt())
-        return fma(price, side.signed((self.fixed_bps + impact) * BASIS_POINT), price)
+        return _moved_against(side, price, (self.fixed_bps + impact) * BASIS_POINT)

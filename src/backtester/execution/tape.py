@@ -43,15 +43,13 @@ class Tape:
 
     def open(self, symbol: str) -> Decimal:
         """The open, or the last close of a symbol that has no bar now."""
-        if self._tick != self.clock.tick:
-            self._turn_to_this_bar()
+        self._forget_earlier_bars()
         if (price := self._opens.get(symbol)) is None:
             price = self._opens[symbol] = self.clock.open(symbol) or self.close(symbol)
         return price
 
     def close(self, symbol: str) -> Decimal:
-        if self._tick != self.clock.tick:
-            self._turn_to_this_bar()
+        self._forget_earlier_bars()
         if (price := self._closes.get(symbol)) is None:
             price = self._closes[symbol] = self.clock.latest(symbol, "close")
         return price
@@ -104,8 +102,7 @@ class Tape:
             self.rules.record(fill)
 
     def _volume_left(self, symbol: str, cap: Decimal) -> Allowance:
-        if self._tick != self.clock.tick:
-            self._turn_to_this_bar()
+        self._forget_earlier_bars()
         share = multiply(cap, self._volume(symbol) or ZERO)
         left = whole_lots(subtract(share, self._traded[symbol]), self.lot(symbol).step)
         return Allowance(left, "the bar had too little volume")
@@ -114,8 +111,9 @@ class Tape:
         volume = self.clock.latest(symbol, "volume")
         return None if volume.is_nan() else volume
 
-    def _turn_to_this_bar(self) -> None:
-        self._tick = self.clock.tick
-        self._opens.clear()
-        self._closes.clear()
-        self._traded.clear()
+    def _forget_earlier_bars(self) -> None:
+        if self._tick != self.clock.tick:
+            self._tick = self.clock.tick
+            self._opens.clear()
+            self._closes.clear()
+            self._traded.clear()
