@@ -10,7 +10,7 @@ from backtester.data.synthetic import random_walk
 from helpers import COSTS, ROOT
 from verify import verify_agent
 
-PAGES = [*sorted(ROOT.glob("*.md")), *sorted((ROOT / "docs").glob("*.md"))]
+PAGES = [*sorted(ROOT.glob("*.md")), *sorted((ROOT / "docs").rglob("*.md"))]
 
 
 def code_of(page):
@@ -72,5 +72,5 @@ def test_the_notebook_goes_from_a_csv_to_a_guarded_broker(tmp_path):
 
 def test_the_manual_lists_every_check():
     report = verify_agent(lambda tools: None, random_walk(10), max_calls=10, **COSTS)
-    page = (ROOT / "docs/verdicts.md").read_text(encoding="utf-8")
+    page = (ROOT / "docs/reference/verdicts.md").read_text(encoding="utf-8")
     assert [check.id for check in report.checks if f"`{check.id}`" not in page] == []

@@ -32,7 +32,7 @@ from backtester.simulation import DirectStrategy, Simulation
 class Agent(DirectStrategy):
     """A function that trades by calling a simulated broker's tools, once a turn.
 
-    Pass it to `Engine` or `verify_agent` in place of a strategy. See docs/agents.md.
+    Pass it to `Engine` or `verify_agent` in place of a strategy. See docs/guides/agents.md.
 
     Args:
         decide: A sync or async function that takes the turn's `Tools`, or a `Command`.

@@ -14,7 +14,7 @@ SYSTEM = ("/usr", "/lib", "/lib64", "/bin", "/etc/ld.so.cache", "/etc/alternativ
 KEPT_VARIABLES = ("LANG", "LC_", "TZ", "LD_LIBRARY_PATH", "OMP_", "OPENBLAS_", "MKL_")
 
 
-def sandbox_command(files: Collection[Path], recipe: str = "docs/isolation.md") -> list[str]:
+def sandbox_command(files: Collection[Path], recipe: str = "docs/guides/isolation.md") -> list[str]:
     """Return the words to put before a command, so that it runs in a sandbox.
 
     Args:

@@ -1,4 +1,4 @@
-"""From a certified strategy to a user's own broker. See docs/live.md."""
+"""From a certified strategy to a user's own broker. See docs/guides/live.md."""
 
 from backtester.live.account import LiveAccount, OpenOrder
 from backtester.live.guard import LiveGuard

@@ -1,4 +1,4 @@
-"""The rules of China's A-shares. docs/market-rules.md says where each dated fact comes from."""
+"""The rules of China's A-shares. docs/reference/market-rules.md gives each dated fact's source."""
 
 import re
 from collections.abc import Iterable, Mapping, Sequence

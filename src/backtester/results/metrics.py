@@ -1,4 +1,4 @@
-"""Performance figures. docs/metrics.md gives each formula."""
+"""Performance figures. docs/reference/metrics.md gives each formula."""
 
 import math
 from dataclasses import dataclass

@@ -113,7 +113,9 @@ def model_requests(rule: CheckKind, evidence: Evidence) -> Check:
         return rule.passes(f"None of its {len(replies):,} model calls was denied or failed.")
     first = failed[0].get("denied") or f"status {failed[0].get('status')} from the provider"
     problem = f"{len(failed):,} of its {len(replies):,} model calls were denied, first for {first}"
-    fix = "Read those calls in report.cassette. docs/sandbox.md lists what a request may hold."
+    fix = (
+        "Read those calls in report.cassette. docs/guides/sandbox.md lists what a request may hold."
+    )
     return _hindered(rule, evidence, problem, fix, calls=len(failed))
 
 

@@ -61,7 +61,7 @@ class Check:
     """The outcome of one check, as listed in `report.checks`.
 
     Args:
-        id: The check's name, such as "causality". docs/verdicts.md lists them all.
+        id: The check's name, such as "causality". docs/reference/verdicts.md lists them all.
         category: What it is about, which decides whether a failure rejects the strategy.
         status: Whether it passed, warned, failed or was skipped.
         required: Whether skipping it rules out a pass.

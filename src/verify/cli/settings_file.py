@@ -1,4 +1,4 @@
-"""The owner's settings file: a command's flags, written once as TOML. See docs/coding-agents.md."""
+"""The owner's settings file: a command's flags as TOML. See docs/guides/coding-agents.md."""
 
 import contextlib
 import hashlib

@@ -46,7 +46,7 @@ def check_features(
     """Check whether any feature's value on a row depends on later rows.
 
     The function is run again on tables whose later rows are cut off or rewritten, and each column
-    of its results is compared. See docs/features.md.
+    of its results is compared. See docs/guides/features.md.
 
     Args:
         fn: A function, or "file.py:name". It is called as `fn(raw, **params)`, and may return a

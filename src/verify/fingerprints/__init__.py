@@ -1,4 +1,6 @@
-"""What a dating or survivorship mistake does to a table of signals. See docs/fingerprints.md.
+"""What a dating or survivorship mistake does to a table of signals.
+
+See docs/guides/fingerprints.md.
 
 The method is from Raunak Sood, "Bias Fingerprints" (2026).
 """

@@ -49,7 +49,7 @@ def standard_signals(tables: Mapping[str, pd.DataFrame]) -> pd.DataFrame:
     A filing counts from the first bar after its `filed` date.
 
     Args:
-        tables: "prices" and, for the filing signals, "filings", as docs/fingerprints.md
+        tables: "prices" and, for the filing signals, "filings", as docs/guides/fingerprints.md
             describes them.
 
     Returns:

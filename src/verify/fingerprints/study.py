@@ -43,7 +43,7 @@ def run_study(
 
     Args:
         tables: Daily "prices" and, optionally, "filings", "members", "delistings" and "sectors",
-            as docs/fingerprints.md describes them.
+            as docs/guides/fingerprints.md describes them.
         universe: A name for the stocks, such as "FTSE 100". Saving and `diagnose` need one.
         step: The bars between one scored date and the next.
         warmup: The bars to skip at the start, so that the signals have their history.

@@ -55,7 +55,8 @@ def verify_forward(
 ) -> ForwardReport:
     """Record the certified code's decisions on bars that came after its certificate, and test them.
 
-    Run it after each close. A second run on the same bars records nothing. See docs/probation.md.
+    Run it after each close. A second run on the same bars records nothing.
+    See docs/guides/probation.md.
 
     Args:
         certificate: A Certificate, its file, or a folder written by `report.save`.

@@ -201,7 +201,7 @@ def require_pass(
 ) -> Approval:
     """Approve a strategy for live trading, if this very code is certified fit for it.
 
-    docs/gate.md lists the conditions.
+    docs/guides/gate.md lists the conditions.
 
     Args:
         certificate: A Certificate, its file, or a folder written by `report.save`.

@@ -38,7 +38,7 @@ CENTURY = 100
 
 @dataclass(frozen=True)
 class Policy:
-    """The gate's thresholds. docs/gate.md explains each."""
+    """The gate's thresholds. docs/guides/gate.md explains each."""
 
     min_cost_bps: float = 1.0
     min_years: float = 1.0

@@ -1,4 +1,4 @@
-"""Read a broker's tables of equity, fills and transfers. docs/monitor.md lists the headers."""
+"""Read a broker's tables of equity, fills and transfers. See docs/guides/monitor.md."""
 
 import re
 from collections.abc import Mapping

@@ -59,7 +59,7 @@ def monitor(
 ) -> MonitorReport:
     """Check a live account's positions, costs and results against its certificate.
 
-    It keeps nothing, and may be run as often as you like. See docs/monitor.md.
+    It keeps nothing, and may be run as often as you like. See docs/guides/monitor.md.
 
     Args:
         certificate: A Certificate, its file, or a folder written by `report.save`.

@@ -43,7 +43,7 @@ def check_sources(
     """Find features that read a table which they do not declare, or read it too early.
 
     Each table is delayed, shuffled, rescaled and thinned in turn, to see which features change. See
-    docs/sources.md.
+    docs/guides/sources.md.
 
     Args:
         compute: A function, or "file.py:name", that returns a column for each feature. It takes

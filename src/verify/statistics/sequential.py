@@ -1,4 +1,4 @@
-"""Tests that stay valid however often they are looked at. See docs/statistics.md.
+"""Tests that stay valid however often they are looked at. See docs/reference/statistics.md.
 
 Each is the wealth of a gambler who starts with 1, and bets on every value before seeing it. If the
 values have no positive mean, that wealth ever reaches 1 / p with a chance of at most p (Ville's

@@ -64,7 +64,7 @@ def _seconds(value: object, name: str) -> float:
 
 
 class WorkerOptions(TypedDict, total=False):
-    """Where the user's code runs, and what it may read. See docs/isolation.md."""
+    """Where the user's code runs, and what it may read. See docs/guides/isolation.md."""
 
     timeout: Annotated[
         float | None,
@@ -85,7 +85,7 @@ class WorkerOptions(TypedDict, total=False):
 
 
 class ProbeOptions(WorkerOptions, total=False):
-    """How hard to probe for look-ahead. See docs/lookahead.md."""
+    """How hard to probe for look-ahead. See docs/design/lookahead.md."""
 
     exhaustive: Annotated[
         bool, Option(help="Try every prefix, however long it takes.", default=False, certified=True)

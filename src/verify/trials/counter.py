@@ -1,4 +1,4 @@
-"""Count the trials behind a result, as declared or journalled. docs/journal.md has the rules."""
+"""Count the trials behind a result, as declared or journalled. See docs/guides/journal.md."""
 
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Mapping, Sequence

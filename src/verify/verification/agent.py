@@ -65,7 +65,7 @@ def verify_agent(
     model_cutoff: TimeLike | None = None,
     **options: Unpack[VerifyOptions],
 ) -> Report:
-    """Run an agent once, record its calls, and judge the recording. See docs/agents.md.
+    """Run an agent once, record its calls, and judge the recording. See docs/guides/agents.md.
 
     Args:
         agent: An Agent, or a bare function `decide(tools)`.

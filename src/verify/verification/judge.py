@@ -50,7 +50,7 @@ def verify_strategy(
         fees: The commission model, such as `BpsCommission(1)`.
         slippage: The slippage model, such as `FixedBpsSlippage(5)`.
         params: Keyword arguments for the function or the class.
-        **options: The Engine's options mean what they do there. See docs/verdicts.md for the rest.
+        **options: The Engine's options, and those in docs/reference/verdicts.md.
             {options}
 
     Returns:
@@ -91,7 +91,7 @@ def verify_run(result: Result, **options: Unpack[RunOptions]) -> Report:
 
     Args:
         result: What `Engine.run()` returned. Its bars, costs and settings are used.
-        **options: See docs/verdicts.md.
+        **options: See docs/reference/verdicts.md.
             {options}
 
     Returns:

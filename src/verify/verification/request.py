@@ -52,7 +52,7 @@ CLAIMS = {
 
 
 class JudgingOptions(ProbeOptions, total=False):
-    """What every verification takes. See docs/verdicts.md."""
+    """What every verification takes. See docs/reference/verdicts.md."""
 
     claims: Annotated[
         Claims,

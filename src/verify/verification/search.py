@@ -119,7 +119,7 @@ def verify_grid(
         slippage: The slippage model, such as `FixedBpsSlippage(5)`.
         params: Parameters that every variant shares.
         executor: A pool of your own to run the variants on, in place of `jobs`.
-        **options: The Engine's options mean what they do there. See docs/verdicts.md for the rest.
+        **options: The Engine's options, and those in docs/reference/verdicts.md.
             {options}
 
     Returns:
@@ -230,7 +230,7 @@ def walk_forward(
         anchored: Start every training window at the first bar.
         params: Parameters that every variant shares.
         executor: A pool of your own to run the variants on, in place of `jobs`.
-        **options: The Engine's options mean what they do there. See docs/verdicts.md for the rest.
+        **options: The Engine's options, and those in docs/reference/verdicts.md.
             {options}
 
     Returns:

@@ -270,7 +270,7 @@ def test_a_stored_state_opens_whole(broker, version):
 def test_the_manual_lists_every_kind_of_entry():
     source = "".join(file.read_text("utf-8") for file in (ROOT / "src/backtester").rglob("*.py"))
     kinds = set(re.findall(r'(?:memory|guard|self)\.log\(\s*"(\w+)"', source))
-    log = (ROOT / "docs/guard-state.md").read_text("utf-8").split("| `kind` | When")[1]
+    log = (ROOT / "docs/reference/guard-state.md").read_text("utf-8").split("| `kind` | When")[1]
     assert kinds == set(re.findall(r"^\| `(\w+)`", log.split("\n\n")[0], re.MULTILINE))
 
 

@@ -287,12 +287,14 @@ def flags_in(text):
 def test_the_manual_gives_each_command_the_flags_that_it_has(name):
     _, command, _ = app.resolve_command(click.Context(app), [name])
     flags = flags_in(" ".join(o for p in command.params for o in p.opts + p.secondary_opts))
-    listing, _, shared, own = (ROOT / "docs/cli.md").read_text("utf-8").split("\n## ")
+    listing, _, shared, own = (ROOT / "docs/reference/cli.md").read_text("utf-8").split("\n## ")
     rows = [line.split("|") for line in shared.splitlines() if line.startswith("| `")]
     promised = flags_in("".join(row[1] for row in rows if name in row[3].strip("` ").split()))
     assert promised == flags & flags_in("".join(row[1] for row in rows))
     entry = re.search(rf"^\|[^|]*`{name}[ `].*", listing, re.MULTILINE)[0]
-    pages = [(ROOT / "docs" / p).read_text("utf-8") for p in re.findall(r"\((\S+\.md)", entry)]
+    pages = [
+        (ROOT / "docs/reference" / p).read_text("utf-8") for p in re.findall(r"\((\S+\.md)", entry)
+    ]
     assert flags - promised <= flags_in(own if name == "verify" else "".join(pages))
 
 

@@ -276,7 +276,7 @@ def test_correct_code_is_left_alone(name):
 
 def test_every_rule_is_tested_and_documented():
     names = sorted(rule.name for rule in RULES)
-    page = (ROOT / "docs/lint.md").read_text(encoding="utf-8")
+    page = (ROOT / "docs/reference/lint.md").read_text(encoding="utf-8")
     assert len(names) >= 25
     assert names == sorted({twin[0] for twin in TWINS})
     assert names == sorted(re.findall(r"^\| `([a-z-]+)` \|", page, re.MULTILINE))

@@ -460,7 +460,7 @@ def test_the_suite_is_as_large_as_promised():
 
 
 def test_the_manual_counts_each_family():
-    page = (ROOT / "docs" / "traps.md").read_text(encoding="utf-8")
+    page = (ROOT / "docs/design/traps.md").read_text(encoding="utf-8")
     for family in {trap.family for trap in TRAPS}:
         liars, controls = (sum(t.family == family for t in kind) for kind in (LIARS, CONTROLS))
         assert f"| `{family}` | {liars} | {controls} |" in page

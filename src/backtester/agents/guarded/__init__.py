@@ -1,4 +1,4 @@
-"""LiveGuard around an agent's order tools. See docs/broker-profiles.md."""
+"""LiveGuard around an agent's order tools. See docs/reference/broker-profiles.md."""
 
 from backtester.agents.guarded.tools import GuardedTools
 

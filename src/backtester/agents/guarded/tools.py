@@ -34,7 +34,7 @@ class GuardedTools:
     """A real broker's tools, with every order checked against risk limits before it is sent.
 
     Give it to the agent in place of the broker's own tools. A refused order comes back as an error
-    result, in the broker's format. See docs/broker-profiles.md.
+    result, in the broker's format. See docs/reference/broker-profiles.md.
 
     Args:
         call: A plain function `call(name, arguments)` that calls one of the broker's tools.

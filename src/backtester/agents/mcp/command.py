@@ -66,7 +66,7 @@ class Command(ExternalAgent):
 
     The program reaches its tools over MCP: at the URL in `PROBATION_BROKER_URL`, or by starting
     `probation broker --attach FILE` as a server. If it exits with an error, the run stops with
-    `CommandError`. See docs/mcp.md and docs/sandbox.md.
+    `CommandError`. See docs/guides/mcp.md and docs/guides/sandbox.md.
 
     Args:
         arguments: The program and its arguments, as a list. No shell reads them.
@@ -110,7 +110,7 @@ class Command(ExternalAgent):
         if sandbox and sys.platform != "linux":
             raise UsageError(
                 "The sandbox needs bubblewrap, which runs only on Linux. Run Probation in a "
-                "container, as docs/sandbox.md shows."
+                "container, as docs/guides/sandbox.md shows."
             )
         patterns = [hide] if isinstance(hide, str | os.PathLike) else hide
         self.hide = [str(to_path(each)) for each in patterns]

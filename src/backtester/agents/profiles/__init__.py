@@ -1,1 +1,1 @@
-"""Other brokers' tools, as translations onto ours. See docs/broker-profiles.md."""
+"""Other brokers' tools, as translations onto ours. See docs/reference/broker-profiles.md."""

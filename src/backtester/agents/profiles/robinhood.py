@@ -1,4 +1,4 @@
-"""The equity tools of Robinhood's Trading MCP server. See docs/broker-profiles.md.
+"""The equity tools of Robinhood's Trading MCP server. See docs/reference/broker-profiles.md.
 
 First comes what their order arguments mean, which the live guard uses too. Then come the handlers,
 which answer by calling our own tools, and last the tools as an agent sees them.

@@ -1,4 +1,4 @@
-"""A run's model calls and tool calls, as the agent saw them. See docs/cassettes.md."""
+"""A run's model calls and tool calls, as the agent saw them. See docs/reference/cassettes.md."""
 
 import codecs
 import difflib
@@ -29,7 +29,8 @@ class CassetteError(UsageError):
 class Cassette:
     """The record of an agent's tool calls and model calls, from which a run can be replayed.
 
-    `Agent(..., cassette=path)` writes one, and `Cassette.load` reads it. See docs/cassettes.md.
+    `Agent(..., cassette=path)` writes one, and `Cassette.load` reads it.
+    See docs/reference/cassettes.md.
 
     Attributes:
         terms: The agent's settings at the time. A replay must use the same ones.

@@ -1,1 +1,1 @@
-"""An unchanged agent program under bubblewrap. See docs/sandbox.md."""
+"""An unchanged agent program under bubblewrap. See docs/guides/sandbox.md."""

@@ -36,7 +36,7 @@ class Jail:
         self._python = str(Path(sys.executable).resolve())
         needed = [path for path in files.libraries if not any(map(path.is_relative_to, SYSTEM))]
         needed += [path for path in files.libraries if files.folder in path.parents]
-        words = sandbox_command([*needed, CERTIFICATES], recipe="docs/sandbox.md")
+        words = sandbox_command([*needed, CERTIFICATES], recipe="docs/guides/sandbox.md")
         shown = [Path(words[at + 1]) for at, word in enumerate(words) if word == "--ro-bind-try"]
         if PROJECTS.is_dir() and not any(path.is_relative_to(PROJECTS) for path in shown):
             words += [] if files.folder.is_relative_to(PROJECTS) else ["--tmpfs", str(PROJECTS)]
@@ -115,7 +115,7 @@ class Jail:
             if not (listeners := socket.recv_fds(ours, 1, 1)[1]):
                 raise UsageError(
                     "bubblewrap could not start the sandbox, and has printed why. Run Probation "
-                    "in a container instead, as docs/sandbox.md shows."
+                    "in a container instead, as docs/guides/sandbox.md shows."
                 )
             with site.serving(socket.socket(fileno=listeners[0])):
                 yield process

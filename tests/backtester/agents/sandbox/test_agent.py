@@ -187,5 +187,5 @@ def test_a_command_that_cannot_work_is_refused_before_it_runs(
 
 def test_without_bubblewrap_it_says_so_and_points_to_a_container(folder, monkeypatch):
     monkeypatch.setenv("PATH", "")
-    with pytest.raises(UsageError, match=r"needs bubblewrap.*container as docs/sandbox.md"):
+    with pytest.raises(UsageError, match=r"needs bubblewrap.*container as docs/guides/sandbox.md"):
         engine(BARS, agent_in(folder, "pass")).run()

@@ -1,1 +1,1 @@
-"""Alpaca's stock tools and REST API, over our own tools. See docs/broker-profiles.md."""
+"""Alpaca's stock tools and REST API, over our own tools. See docs/reference/broker-profiles.md."""
