@@ -11,7 +11,6 @@ from backtester.core.times import to_index
 from backtester.data.bar_table import FIELDS
 from backtester.data.errors import DataError
 from backtester.data.files import ReadOptions, records
-from backtester.data.files.dialect import NO_HEADER
 from backtester.data.files.formats import read_cells
 from backtester.data.files.headers import meaning
 from backtester.data.files.numbers import find_decimal, looks_like_number, read_numbers
@@ -64,7 +63,7 @@ def _require_headers(table: Table) -> None:
     first, last = records.header(table, 0), records.header(table, table.width - 1)
     is_data = looks_like_stamp(first) or (looks_like_number(first) and looks_like_number(last))
     # Five unnamed columns are a bar. One is a close to the reader of prices, but could be anything.
-    is_unnamed = table.width <= 3 and any(note.startswith(NO_HEADER) for note in table.notes)
+    is_unnamed = table.width <= 3 and not table.has_header
     if is_data or is_unnamed:
         raise DataError(f"{table.name} has no header row. Add one, such as Date,Close.")
     records.require_distinct_headers(table)

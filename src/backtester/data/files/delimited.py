@@ -67,8 +67,15 @@ def read_delimited(
 
     # A writer of decimal commas has to quote them, or else use another separator.
     point_is_decimal = dialect.separator == "," and not re.search(rb'"\d+\.\d{3}"', body[:10_000])
-    frame = to_frame(cells, dialect)
-    return Table(str(path), frame, symbol, True, line_of, point_is_decimal, notes + dialect.notes)
+    return Table(
+        str(path),
+        to_frame(cells, dialect),
+        symbol,
+        line_of=line_of,
+        point_is_decimal=point_is_decimal,
+        notes=notes + dialect.notes,
+        has_header=dialect.has_header,
+    )
 
 
 def to_frame(cells: Any, dialect: Dialect) -> pd.DataFrame:

@@ -21,7 +21,6 @@ TOP_LINES = 100
 _SEPARATORS = ",;\t|"
 _SYMBOL_LEVELS = ("ticker", "tickers", "symbol", "symbols")
 _CELLS_JUDGED = 60  # how many cells of a row are looked at; it may hold thousands
-NO_HEADER = "There is no header"  # how the note on assumed columns begins
 
 
 @dataclass(frozen=True)
@@ -41,6 +40,7 @@ class Dialect:
     headers: "pd.Index[Any]"
     body: int  # lines above the first row
     notes: list[str]
+    has_header: bool = True  # if not, the headers are assumed
 
 
 def split_line(line: str, separator: str) -> list[str]:
@@ -105,10 +105,11 @@ def _of_bars(rows: Rows, options: ReadOptions) -> Dialect:
         while first_bar and count_values(rows[first_bar - 1]) > 2:
             first_bar -= 1  # a damaged bar is not a title
         note = (
-            f"{NO_HEADER}, so the columns were read as {', '.join(names)}. "
+            f"There is no header, so the columns were read as {', '.join(names)}. "
             "If that is wrong, number them with columns= (--column)."
         )
-        return Dialect("", pd.Index(names), first_bar, [*_titles(rows[:first_bar]), note])
+        notes = [*_titles(rows[:first_bar]), note]
+        return Dialect("", pd.Index(names), first_bar, notes, has_header=False)
     width = max(len(rows[header]), len(rows[first_bar]) if first_bar < len(rows) else 0)
     if any(rows[first_bar][len(rows[header]) :]) if first_bar < len(rows) else False:
         width = len(rows[header])  # the surplus cells are refused, with their line

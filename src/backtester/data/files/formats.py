@@ -59,6 +59,7 @@ def read_cells(
         point_is_decimal=True,
         notes=notes + dialect.notes,
         unit="row",
+        has_header=dialect.has_header,
     )
 
 

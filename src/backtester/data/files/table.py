@@ -26,6 +26,7 @@ class Table:
     point_is_decimal: bool = False  # whether the format alone says what 1.234 means
     notes: list[str] = field(default_factory=list)
     unit: str = "line"  # what `line_of` counts
+    has_header: bool = True  # if not, the headers are assumed
     _cells: dict[int, Cells] = field(default_factory=dict)
 
     @property
