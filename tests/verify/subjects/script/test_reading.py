@@ -230,6 +230,14 @@ def test_a_profit_whose_losses_are_capped_afterwards_leaves_it_unchecked(decided
     assert "`pnl` is steadily more" in reason
 
 
+def test_the_markets_own_return_beside_a_worse_strategy_is_no_doubt(decided):
+    # It is always long, and at half size before each of a few rises, so the market does better.
+    code = "size = 1 - 0.5 * df.index.isin(df.index[np.flatnonzero(df.ret > 0)[::2] - 1])\n"
+    code += "df['s'] = pd.Series(size, df.index).shift() * df.ret\ncum_market = df.ret.cumsum()"
+    assert decided(code).reported.unrun == ()
+    assert decided(code + " + 0.5").reported.unrun == ()
+
+
 @pytest.mark.parametrize("row", ["i", "i - 1"])
 def test_a_loop_that_keeps_only_cash_and_shares_is_matched(decided, row):
     code = LOOP.format(seen="i", price="Close").replace("Close.iloc[i]", f"Close.iloc[{row}]")

@@ -9,6 +9,7 @@ import itertools
 import re
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -21,6 +22,7 @@ from verify.subjects.adapters.whole_file.feed import timeline_of
 LEADS = (0, 1, -1, 2)  # in order of preference
 OFFSETS = (0, 1, -1)
 FORMS = ("return", "level", "cumulated", "sum", "gross")
+WAYS = tuple(itertools.product(FORMS, OFFSETS))
 LEAST_FIT, EXACT, NEARLY = 0.8, 1e-7, 5e-3
 FEWEST_EARNING = 3  # bars that carry the profit, as if they were of equal size
 MOST_COST = 0.03
@@ -80,6 +82,15 @@ class PricePanel:
         gap = self.earned(np.vstack([held[:1], held[:-1]]), "overnight", unit)
         return np.asarray(earned + gap + earned * gap * (unit == "simple"))
 
+    def explain(self, made: Floats) -> bool:
+        """Whether a row of profits on the last bars is a price, a return or buy-and-hold."""
+        return bool(_fits(made, self._market[:, -made.shape[1] :]).max() > 1 - NEARLY / 5)
+
+    @cached_property
+    def _market(self) -> Floats:
+        always = np.eye(self.symbols)[:MOST_SYMBOLS]
+        return np.array([self.earned(held, *kind) for held in always for kind in self.kinds])
+
 
 @dataclass(frozen=True)
 class Reading:
@@ -134,6 +145,11 @@ def _by_bar(values: Floats, form: str) -> Floats:
     one = form == "cumulated"
     ratio = (series + one) / (before + one) - 1
     return np.where(np.isfinite(ratio), ratio, np.nan)
+
+
+def _in_every_way(values: Floats) -> Floats:
+    """Return the profits of the last bars, with a row for each of WAYS to read the series."""
+    return np.array([shifted(_by_bar(values, form), offset)[-MOST_BARS:] for form, offset in WAYS])
 
 
 def turns(values: Floats) -> int:
@@ -197,21 +213,17 @@ def _matches(
 ) -> list[Match]:
     if not (readings := list(_readings(positions, prices))):
         return []
-    rows, ways = slice(-MOST_BARS, None), list(itertools.product(FORMS, OFFSETS))
+    rows = slice(-MOST_BARS, None)
     earned = np.array(
         [
             prices.earned(r.held(positions[r.position], prices.symbols), r.move, r.unit)[rows]
             for r in readings
         ]
     )
-    always = np.eye(prices.symbols)[:MOST_SYMBOLS]
-    market = np.array(
-        [prices.earned(held, *kind)[rows] for held in always for kind in prices.kinds]
-    )
     found = []
     for variable, values in profits.items():
-        made = np.array([shifted(_by_bar(values, form), offset)[rows] for form, offset in ways])
-        if _fits(made, market).max() > 1 - NEARLY / 5:  # a price, a return or buy-and-hold
+        made = _in_every_way(values)
+        if prices.explain(made):
             continue
         fits = _fits(made, earned).ravel()
         likely = np.flatnonzero(fits > max(LEAST_FIT / 2, fits.max() - 0.15))
@@ -220,7 +232,7 @@ def _matches(
         for at in shortlist.tolist():
             way, number = divmod(at, len(readings))
             reading = replace(
-                readings[number], returns=variable, form=ways[way][0], offset=ways[way][1]
+                readings[number], returns=variable, form=WAYS[way][0], offset=WAYS[way][1]
             )
             tried.append(fitted(reading, positions[reading.position], values, prices))
         found += _best([match for match in tried if match.misfit < 1 - LEAST_FIT], positions)
@@ -306,6 +318,8 @@ def is_flattered(
     idle = np.nansum(made[is_idle] ** 2)
     # A stop ends a position at a loss, which may rightly be less than that of the whole bar.
     is_stop = may_stop & (made < 0) & ~np.nan_to_num(shifted(held, 1)).any(axis=1)
+    if prices.explain(_in_every_way(profit)):  # a benchmark, shown beside the strategy
+        return False
     known = ~np.isnan(made)
     made, earned, is_stop = made[known], earned[known], is_stop[known]
     size = (made**2).sum()
