@@ -9,10 +9,14 @@ FRAMEWORK := $(VENV)/agent-framework
 # The tests start many processes, each of which would otherwise compile its imports again.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo test test-heavy
+.PHONY: demo docs test test-heavy
 
 demo: $(VENV)/.installed
 	$(BIN)/probation demo
+
+# The manual, in build/site. A broken link or a page that is missing from mkdocs.yml fails it.
+docs: $(VENV)/.installed-docs
+	$(BIN)/mkdocs build --strict
 
 test: $(VENV)/.installed-dev
 	$(BIN)/ruff check .
@@ -38,6 +42,11 @@ $(VENV)/.installed: pyproject.toml | $(VENV)/pyvenv.cfg
 $(VENV)/.installed-dev: pyproject.toml | $(VENV)/pyvenv.cfg
 	$(BIN)/python -m pip install --quiet uv
 	$(BIN)/uv pip install --quiet --python $(BIN)/python --editable ".[dev]"
+	touch $@ $(VENV)/.installed
+
+$(VENV)/.installed-docs: pyproject.toml | $(VENV)/pyvenv.cfg
+	$(BIN)/python -m pip install --quiet uv
+	$(BIN)/uv pip install --quiet --python $(BIN)/python --editable ".[docs]"
 	touch $@ $(VENV)/.installed
 
 $(VENV)/.installed-heavy: $(VENV)/.installed-dev

@@ -8,6 +8,7 @@ import pytest
 
 from backtester.data.synthetic import random_walk
 from helpers import COSTS, ROOT
+from public import NAMES
 from verify import verify_agent
 
 PAGES = [*sorted(ROOT.glob("*.md")), *sorted((ROOT / "docs").rglob("*.md"))]
@@ -74,3 +75,17 @@ def test_the_manual_lists_every_check():
     report = verify_agent(lambda tools: None, random_walk(10), max_calls=10, **COSTS)
     page = (ROOT / "docs/reference/verdicts.md").read_text(encoding="utf-8")
     assert [check.id for check in report.checks if f"`{check.id}`" not in page] == []
+
+
+def test_the_api_reference_has_every_public_name_once():
+    pages = (ROOT / "docs/reference/api").glob("*.md")
+    listed = re.findall(r"^::: (\S+)", "".join(page.read_text("utf-8") for page in pages), re.M)
+    public = [f"{module}.{name}" for module, names in NAMES.items() for name in names]
+    assert sorted(listed) == sorted(public)
+
+
+def test_the_index_lists_every_page():
+    docs = ROOT / "docs"
+    index = (docs / "index.md").read_text(encoding="utf-8")
+    pages = [page.relative_to(docs).as_posix() for page in docs.glob("*/**/*.md")]
+    assert [page for page in pages if f"]({page})" not in index] == []

@@ -24,7 +24,10 @@ FAMILIES = {
 }
 FAMILY_OF = {name: family for family, names in FAMILIES.items() for name in names}
 SIGNALS = tuple(FAMILY_OF)
-FILING_SIGNALS, PRICE_SIGNALS = SIGNALS[:11], SIGNALS[11:]
+FILING_SIGNALS = SIGNALS[:11]
+"""The names of the signals that read the filings."""
+PRICE_SIGNALS = SIGNALS[11:]
+"""The names of the signals that need no filings."""
 NEEDS = {
     "book_to_market": ("equity", "shares"),
     "earnings_yield": ("net_income", "shares"),
