@@ -1,7 +1,7 @@
 """A fast backtest of weights in floats, for searches that need thousands of runs."""
 
 from decimal import Decimal
-from functools import cache
+from functools import cache, cached_property
 from typing import Any
 
 import numpy as np
@@ -22,13 +22,14 @@ from verify.curves.holdings import marks
 
 TOLERANCE = 0.01  # of the returns' standard deviation, and of their mean's standard error
 CLEARANCE = 0.9  # an amount that is only estimated here must stay within this share of its limit
+ROUNDING = 1e-15  # of a sum of weights, which may equal its limit
 
 
 class VectorisedBacktest:
     """Approximates the engine's equity curve.
 
     It charges costs to the whole account, whereas the engine takes each position's costs out of
-    that position.
+    that position. It gives no curve for a run in which a limit, a margin call or ruin is near.
     """
 
     def __init__(self, data: MarketData, settings: Settings, cost: float) -> None:
@@ -39,6 +40,11 @@ class VectorisedBacktest:
         self._per_year = periods_per_year(self._index)
         ends = np.array([bars.times[-1] for bars in data.by_symbol.values()])
         self._listed = data.timeline[first:, None] <= ends
+        # An order waits while its symbol has no bar, up to the bar on which that is delisted.
+        self._waits = np.isnan(data.panel("open"))
+        for tick, delistings in settings.schedule(data).by_tick.items():
+            self._waits[tick + 1 :, [data.symbols.index(d.symbol) for d in delistings]] = False
+        self._waits = self._waits[first:]
         self._terms = terms = with_shorting(settings.account_terms)
         assert terms.shorting
         self._rates = margin_rates(data, terms, len(data.timeline) - 1)  # the same at every close
@@ -69,13 +75,17 @@ class VectorisedBacktest:
         return None
 
     def curve(self, weights: Floats, rebalance: Rebalance, delay: int = 0) -> Curve | None:
-        """Return the curve with every fill `delay` bars late, or None on ruin or near a limit."""
+        """Return the curve with every fill `delay` bars late, or None if it needs the engine."""
         wanted = carried_forward(weights)[self._first :]
         trades = np.diff(wanted, axis=0, prepend=0).any(axis=1) | self._due(rebalance)
-        decided = np.flatnonzero(trades[: max(len(wanted) - 1 - delay, 0)])
+        decided = np.flatnonzero(trades[: max(len(wanted) - delay, 0)])
+        # An order at the last close never fills, but a limit can still deny it.
+        placed, asked = decided + delay, self._within_limit(wanted[decided] * self._listed[decided])
         # A holding period runs from one fill to the next. The first is spent in cash.
-        starts = np.append(0, decided + 1 + delay)
-        targets = np.vstack([0 * wanted[0], self._within_limit((wanted * self._listed)[decided])])
+        starts = np.append(0, placed[placed < len(wanted) - 1] + 1)
+        targets = np.vstack([0 * wanted[0], asked])[: len(starts)]
+        if self._may_be_stopped(asked) and self._has_to_wait(asked, placed):
+            return None
         period = np.arange(len(starts)).repeat(np.diff(starts, append=len(wanted)))
 
         # Within a period, amounts are per unit of the equity that it starts with.
@@ -90,25 +100,37 @@ class VectorisedBacktest:
         ending = shares[:-1] * self._opens[starts[1:]]
         grown = self._growth[owes[:-1], starts[1:]] / opening[:-1]
         at_end = cash[:-1] * grown + ending.sum(axis=1) - np.diff(borrowed[starts])
-        if at_close.min() <= 0 or at_end.min(initial=1) <= 0:
-            return None
-        if self._terms.margin and self._strains_margin(shares[period], cash[period], at_close):
-            return None
         growth = at_end
         for _ in range(2):  # costs depend on the amount traded, which depends on the costs
             turnover = np.abs(targets[1:] * growth[:, None] - ending).sum(axis=1)
             growth = at_end - self._cost * turnover
+        if min(at_close.min(), growth.min(initial=1)) < 1 - CLEARANCE:  # ruin is near
+            return None
+        if self._terms.margin and self._strains_margin(shares[period], cash[period], at_close):
+            return None
         start = float(self._settings.initial_cash) * np.cumprod(np.append(1, growth))
         equity, exposure = start[period] * at_close, values.sum(axis=1) / at_close
         if limits := self._settings.limits:
-            held = shares * start[:, None]
+            held = (shares * start[:, None])[period]
+            at_open = equity - (held * (self._closes - self._opens)).sum(axis=1)
             if (
-                self._nears_a_size_limit(limits, targets, held, starts, equity, start)
-                or self._nears_a_loss_limit(limits, held[period], equity)
-                or self._may_be_denied(limits, wanted, np.flatnonzero(trades), delay)
+                self._nears_a_size_limit(limits, asked, placed, held, equity, at_open)
+                or self._nears_a_loss_limit(limits, equity, at_open)
+                or self._may_be_denied(limits, wanted[decided], placed)
             ):
                 return None
         return Curve(self._index, equity, exposure, self._per_year, self._settings.risk_free)
+
+    def _may_be_stopped(self, asked: Floats) -> bool:
+        """Whether a limit, a margin call or ruin is possible at all."""
+        return bool(self._settings.limits or self._terms.margin or (asked < 0).any())
+
+    def _has_to_wait(self, asked: Floats, placed: Positions) -> bool:
+        """Whether an order trades a symbol that has no bar. Here it would fill at a stale price."""
+        traded = asked != 0
+        traded[1:] |= asked[:-1] != 0
+        fills = np.minimum(placed + 1, len(self._waits) - 1)
+        return bool((traded & (self._waits[placed] | self._waits[fills])).any())
 
     def _strains_margin(self, shares: Floats, cash: Floats, equity: Floats) -> bool:
         """Whether a margin call is near, or it has a loan beside shorts, which is not modelled."""
@@ -123,44 +145,42 @@ class VectorisedBacktest:
     def _nears_a_size_limit(
         self,
         limits: RiskLimits,
-        targets: Floats,
+        asked: Floats,
+        placed: Positions,
         held: Floats,
-        starts: Positions,
-        equity: Floats,
+        at_close: Floats,
         at_open: Floats,
     ) -> bool:
-        """An order is judged twice: at the close when it is placed, and at the open."""
-        sizes, fills = np.abs(targets), starts[1:]
-        if _exceeds(sizes.sum(axis=1) - 1e-9, limits.max_gross_exposure):
+        """An order is judged twice: at the close when it is placed, and at the next open."""
+        sizes = np.abs(asked) * (1 - ROUNDING)
+        if _exceeds(sizes.sum(axis=1), limits.max_gross_exposure):
             return True
-        if _exceeds(sizes - 1e-9, limits.max_position_weight):
+        if _exceeds(sizes, limits.max_position_weight):
             return True
         if not (limits.max_position_value or limits.max_order_value):
             return False
-        moments = (equity[fills - 1], self._closes[fills - 1]), (at_open[1:], self._opens[fills])
-        for whole, prices in moments:
-            goals = targets[1:] * whole[:, None]
+        fills = np.minimum(placed + 1, len(held) - 1)
+        for bars, equity, prices in (placed, at_close, self._closes), (fills, at_open, self._opens):
+            goals = asked * equity[bars, None]
             if _exceeds(np.abs(goals) / CLEARANCE, limits.max_position_value):
                 return True
-            if _exceeds(np.abs(goals - held[:-1] * prices) / CLEARANCE, limits.max_order_value):
+            orders = goals - held[placed] * prices[bars]
+            if _exceeds(np.abs(orders) / CLEARANCE, limits.max_order_value):
                 return True
         return False
 
-    def _nears_a_loss_limit(self, limits: RiskLimits, held: Floats, equity: Floats) -> bool:
+    def _nears_a_loss_limit(self, limits: RiskLimits, at_close: Floats, at_open: Floats) -> bool:
         """Losses count at the open too, where a gap may be gone again by the close."""
-        gaps = (held[:-1] * (self._opens[1:] - self._closes[:-1])).sum(axis=1)
-        lowest = np.minimum(equity[1:], equity[:-1] + gaps)
-        falls = 1 - lowest / np.maximum.accumulate(equity[:-1])
+        lowest = np.minimum(at_close, at_open)[1:]
+        falls = 1 - lowest / np.maximum.accumulate(at_close[:-1])
         if _exceeds(falls / CLEARANCE, limits.max_drawdown):
             return True
         if not limits.max_daily_loss:
             return False
-        day_start = equity[np.maximum(day_starts(self._index)[1:] - 1, 0)]
+        day_start = at_close[np.maximum(self._day_starts[1:] - 1, 0)]
         return _exceeds((1 - lowest / day_start) / CLEARANCE, limits.max_daily_loss)
 
-    def _may_be_denied(
-        self, limits: RiskLimits, wanted: Floats, decided: Positions, delay: int
-    ) -> bool:
+    def _may_be_denied(self, limits: RiskLimits, wanted: Floats, placed: Positions) -> bool:
         """Whether it orders a symbol that is not allowed, or may place too many orders in a day."""
         if limits.allowed_symbols is not None:
             others = [symbol not in limits.allowed_symbols for symbol in self._data.symbols]
@@ -169,10 +189,12 @@ class VectorisedBacktest:
         if limits.max_orders_per_day is None:
             return False
         # A target counts once for each symbol that it may trade: at most all those wanted so far.
-        decided = decided[decided + delay < len(wanted)]
-        counts = np.logical_or.accumulate(wanted[decided] != 0).sum(axis=1)
-        daily = np.bincount(day_starts(self._index)[decided + delay], counts)
-        return _exceeds(daily, limits.max_orders_per_day)
+        counts = np.logical_or.accumulate(wanted != 0).sum(axis=1)
+        return _exceeds(np.bincount(self._day_starts[placed], counts), limits.max_orders_per_day)
+
+    @cached_property
+    def _day_starts(self) -> Positions:
+        return day_starts(self._index)
 
     def _within_limit(self, weights: Floats) -> Floats:
         needs = excess(weights, self._terms, self._rates)

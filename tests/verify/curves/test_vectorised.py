@@ -8,7 +8,9 @@ from backtester import (
     BpsCommission,
     FixedBpsSlippage,
     FlatCommission,
+    Margin,
     MarketData,
+    RiskLimitError,
     RiskLimits,
     Shorting,
     Split,
@@ -18,7 +20,7 @@ from backtester.settings import Settings
 from helpers import COSTS, FREE, buy, day, engine, market, sell
 from verify.curves.curve import Curve
 from verify.curves.holdings import HoldingsByBar
-from verify.curves.replay import DecisionReplayer
+from verify.curves.replay import DecisionReplayer, replay
 from verify.curves.vectorised import VectorisedBacktest, agrees
 from verify.subjects.decisions import Weights
 
@@ -54,15 +56,16 @@ def test_the_vectorised_backtest_buys_at_the_next_open_and_pays_for_it():
 def test_the_vectorised_backtest_agrees_with_the_ledger(frame, options, rebalance):
     data, settings = set_up(frame, **options)
     draws = np.random.default_rng(0).uniform(-1.2, 1.2, (20, len(data.symbols))).repeat(10, axis=0)
+    if len(data.symbols) > 1:  # with a short, an order for a symbol that has ended needs the engine
+        draws[:, -1] *= np.arange(len(draws)) < 130
     decisions = Weights(
         np.where(np.isnan(data.panel("close")), np.nan, draws), data.symbols, rebalance
     )
     replayer = DecisionReplayer(data, settings)
-    quick, exact = replayer.curve(decisions), replayer.curve(decisions, exact=True)
-    # It does not model the days in which a delisted holding cannot be sold.
-    listed = 150 - settings.warmup
-    assert quick.equity[:listed] == pytest.approx(exact.equity[:listed], rel=5e-4)
-    assert agrees(quick.part(0, listed), exact.part(0, listed))
+    quick = replayer.vectorised.curve(decisions.values, rebalance)
+    exact = replayer.curve(decisions, exact=True)
+    assert quick.equity == pytest.approx(exact.equity, rel=5e-4)
+    assert agrees(quick, exact)
 
 
 @pytest.mark.parametrize(
@@ -122,6 +125,81 @@ def test_limits_in_money_are_held_against_each_order_and_position(rule, share, a
     vectorised = VectorisedBacktest.of(data, replace(settings, limits=limits))
     weights = np.array([[0.5], [-0.5], [-0.5], [-0.5]])
     assert (vectorised.curve(weights, None) is not None) == applies
+
+
+@pytest.mark.parametrize(
+    "limit",
+    [
+        {"max_gross_exposure": 0.6},
+        {"max_position_weight": 0.6},
+        {"max_position_value": 6_000},
+        {"max_order_value": 6_000},
+    ],
+    ids=str,
+)
+def test_an_order_at_the_last_close_can_be_denied_though_it_never_fills(limit):
+    replayer = DecisionReplayer(*set_up(market(AAA=[100] * 3), FREE, limits=RiskLimits(**limit)))
+    assert replayer.vectorised.curve(np.array([[0], [0], [0.5]]), None)
+    with pytest.raises(RiskLimitError):
+        replayer.curve(Weights(np.array([[0], [0], [1.0]]), ("AAA",)))
+
+
+def test_a_weight_that_is_barely_over_its_limit_is_denied():
+    limits = RiskLimits(max_position_weight=0.5)
+    replayer = DecisionReplayer(*set_up(market(AAA=[1] * 3), FREE, limits=limits))
+    with pytest.raises(RiskLimitError):
+        replayer.curve(Weights(np.full((3, 1), 0.5 + 1e-10), ("AAA",)))
+
+
+@pytest.mark.parametrize(
+    ("side", "terms", "after", "end"),
+    [
+        (1, {"limits": RiskLimits(max_drawdown=0.2)}, 50, 5_000),
+        (-1, {"shorting": Shorting(0, 1)}, 250, -5_000),
+    ],
+    ids=["drawdown", "ruin"],
+)
+def test_an_exit_that_waits_out_a_halt_takes_the_loss(side, terms, after, end):
+    # 100 shares are traded at 100, and the order to close them meets a day without a bar.
+    bars = market(AAA=[100, 100, None, after], BBB=[10] * 4)
+    weights = np.array([[side, 0], [0, 0], [np.nan, 0], [0, 0]])
+    curve = DecisionReplayer(*set_up(bars, FREE, **terms)).curve(Weights(weights, ("AAA", "BBB")))
+    assert curve.equity[-1] == end
+
+
+@pytest.mark.parametrize(("bar", "applies"), [(3, False), (9, True)])
+def test_a_holding_whose_bars_have_ended_counts_against_limits_until_it_is_delisted(bar, applies):
+    bars = market(AAA=[100] * 2, BBB=[10] * 12)
+    weights = np.array([[0.5 if at < 2 else np.nan, 0.5 * (at >= bar)] for at in range(12)])
+    replayer = DecisionReplayer(*set_up(bars, FREE, limits=RiskLimits(max_gross_exposure=0.6)))
+    assert (replayer.vectorised.curve(weights, None) is not None) == applies
+    exact = replayer.curve_or_none(Weights(weights, ("AAA", "BBB")), exact=True)
+    assert (exact is not None) == applies
+
+
+def test_costs_that_take_the_last_of_the_equity_are_left_to_the_engine():
+    # The short has lost 99% when it is closed, which costs 2% of twice the starting equity.
+    costs = {**FREE, "fees": BpsCommission(200)}
+    vectorised = VectorisedBacktest.of(*set_up(market(AAA=[100, 100, 199, 199]), costs))
+    assert vectorised.curve(np.array([[-1.0], [0], [0], [0]]), None) is None
+
+
+@pytest.mark.parametrize("rule", ["max_drawdown", "max_daily_loss", "max_order_value"])
+def test_no_limit_acts_on_the_engine_where_the_vectorised_backtest_stands_in(rule):
+    rng, stood_in = np.random.default_rng(0), 0
+    for _ in range(8):
+        prices = 100 * np.exp(rng.normal(0, 0.05, (2, 20)).cumsum(axis=1)).reshape(2, 10, 2)
+        bars = market(AAA=list(map(tuple, prices[0])), BBB=list(map(tuple, prices[1])))
+        terms = {"shorting": Shorting(3000, 2), "margin": Margin(2, "0.2")}
+        data, settings = set_up(bars, on_reject="record", **terms)
+        decisions = Weights(rng.uniform(-0.5, 0.5, (5, 2)).repeat(2, axis=0), data.symbols)
+        for limit in np.geomspace(0.01, 0.9, 25) * (20_000 if "value" in rule else 1):
+            limited = replace(settings, limits=RiskLimits(**{rule: float(limit)}))
+            if VectorisedBacktest.of(data, limited).curve(decisions.values, None):
+                assert not replay(decisions, data, limited).breaches
+                stood_in += 1
+                break
+    assert stood_in >= 6
 
 
 def test_a_vectorised_backtest_that_disagrees_is_given_up():
