@@ -153,7 +153,8 @@ def document_of(certificate: CertificateLike) -> dict[str, Any]:
 
 def _content(path: Path) -> bytes:
     try:
-        return (path / IN_FOLDER if path.is_dir() else path).read_bytes()
+        path = path / IN_FOLDER if path.is_dir() else path  # so that an error names the file
+        return path.read_bytes()
     except (OSError, ValueError) as error:
         cause = getattr(error, "strerror", error)
         raise CertificateError(f"Cannot read {path}: {cause}. Check the path.") from None

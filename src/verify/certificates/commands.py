@@ -43,7 +43,20 @@ def outside_differences(document: Mapping[str, Any], given: object) -> Iterator[
     if (command.name if isinstance(command, ExternalAgent) else command) != words:
         yield f"This is not the command that was certified, which is `{words}`."
     if isinstance(given, Agent) and plain(given.terms) != certified["params"]:
-        yield f"Its terms are {given.terms}, but those certified are {certified['params']}."
+        yield other_terms(plain(given.terms), certified["params"])
+
+
+def other_terms(terms: Mapping[str, Any], certified: Mapping[str, Any]) -> str:
+    """Say which of an agent's terms have changed. Of the prompt and the tools there is a hash."""
+    changes = [
+        name.removesuffix("_sha256")
+        if name.endswith("_sha256")
+        else f"{name} ({terms.get(name)!r}, not {was!r})"
+        for name, was in certified.items()
+        if terms.get(name) != was
+    ]
+    what = " and its ".join(changes) or "terms"
+    return f"The agent differs from the certified one in its {what}. Undo that, or verify it again."
 
 
 def as_certified(document: Mapping[str, Any], given: object) -> Agent:

@@ -173,6 +173,6 @@ def _of_the_sample(evidence: Evidence) -> Iterator[Assumption]:
     if evidence.curve and (profit := evidence.curve.total_return) > 0:
         yield Assumption(
             "sample",
-            f"It risks no loss that these bars do not show. One of {profit / (1 + profit):.1%} "
-            "of the account would cancel its whole profit.",
+            "It has no rare, large loss that these bars happen to miss. A single loss of "
+            f"{profit / (1 + profit):.1%} of the account would cancel its whole profit.",
         )

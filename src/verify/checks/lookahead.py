@@ -104,11 +104,17 @@ def outside_data(rule: CheckKind, evidence: Evidence) -> Check:
         first = accesses[0]
         act = {"file": "reads", "connection": "connects to", "process": "starts"}[first.kind]
         more = f" There are {len(accesses) - 1} more." if len(accesses) > 1 else ""
+        fix = (
+            "Get prices from the broker's tools, which stop at the simulated clock. Pass news and "
+            "other data as tables=, and reach the model through Agent(model=...) and tools.ask."
+            if evidence.agent
+            else "Compute it inside the strategy if it comes from the prices. Pass other data as "
+            "tables=, or as columns that you can vouch for; the gate then takes it only by policy. "
+            "Declare a model with model_files= (--model-file) and trained_until=."
+        )
         return rule.fails(
             f"It {act} {first.target}{f' at {first.where}' if first.where else ''}.{more}",
-            "Compute it inside the strategy if it comes from the prices. Pass other data as "
-            "tables=, or as columns that you can vouch for; the gate then takes it only by policy. "
-            "Declare a model with model_files= (--model-file) and trained_until=.",
+            fix,
             accesses=[vars(access) for access in accesses[:20]],
         )
     if evidence.accesses:

@@ -89,7 +89,7 @@ def gate(
     if refusal:
         code = CANNOT_JUDGE if refusal.unreadable else FINDING
         facts = {"approved": False, "reasons": refusal.reasons}
-        answer(as_json, facts, text(str(refusal)), code=code)
+        answer(as_json, facts, text(str(refusal)), code=code, wrap=False)
     limits, id = fields_of(approval.limits), approval.certificate.id
     in_force = {n: v for n, v in limits.items() if v is not None and v is not False}
     lines = [
@@ -100,7 +100,7 @@ def gate(
     if public_key is None:
         lines.append(text("No signature was required. Pass --public-key to refuse a forged one."))
     terms = {"id": id, "params": plain(approval.params), "limits": limits}
-    answer(as_json, {"approved": True, "reasons": [], **terms}, *lines)
+    answer(as_json, {"approved": True, "reasons": [], **terms}, *lines, wrap=False)
 
 
 def _listed(values: Mapping[str, object]) -> str:

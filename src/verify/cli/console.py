@@ -43,9 +43,11 @@ def show_json(document: Any) -> None:
         sys.stdout.write(to_json(document))
 
 
-def answer(as_json: bool, document: Any, *parts: RenderableType, code: int = 0) -> NoReturn:
+def answer(
+    as_json: bool, document: Any, *parts: RenderableType, code: int = 0, wrap: bool = True
+) -> NoReturn:
     """End a command: print `document` for --json or else `parts`, and exit with `code`."""
-    show_json(document) if as_json else show(*parts)
+    show_json(document) if as_json else show(*parts, wrap=wrap)
     raise Exit(code)
 
 

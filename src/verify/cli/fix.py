@@ -74,7 +74,9 @@ def _view(found: SuggestedFix, written: bool) -> Iterator[RenderableType]:
         yield ""
         yield from (text(line, COLOURS.get(line[:1], "")) for line in found.diff.splitlines())
         yield ""
-        if found.before:
+        if found.before and found.before.equity.equals(found.after.equity):
+            yield text("Our backtest, which fills at the next open, is the same before and after.")
+        elif found.before:
             both = comparison(found.before.metrics, found.after.metrics)
             yield figures_table(both.set_axis(pd.Index(["Before", "After"]), axis=1))
         yield text("Written." if written else "Nothing was written. Pass --write to apply it.")

@@ -15,6 +15,7 @@ from rich.text import Text
 from backtester.core.options import Option
 from backtester.core.paths import to_path
 from backtester.core.writing import write_atomically
+from verify.certificates.signing import load_key
 from verify.cli.console import show, working
 from verify.cli.flags import Argument
 from verify.cli.options import cost, keywords
@@ -33,14 +34,18 @@ def init(
     fee_bps: Annotated[str, Option(help="Commission, in basis points.", metavar="NUMBER")] = "1",
     slippage_bps: Annotated[str, Option(help="Slippage on every fill.", metavar="NUMBER")] = "5",
     holdout: Annotated[str, Option(help="The final window: 2y, 0.3 or a date.")] = "0.3",
+    sign: Annotated[Path | None, Option(help="Sign certificates with this private key.")] = None,
 ) -> None:
     """Set a project up for coding agents and CI. No file is overwritten."""
     with working():
         root = to_path(folder).resolve()
         prices = to_path(data).resolve() if data else root / "prices.csv"
         keywords({"holdout": holdout})  # which refuses an ambiguous one
+        if key := sign and to_path(sign).resolve():
+            load_key(key, "private")
         settings = Template(_template("settings.toml")).substitute(
-            data=_toml((prices.relative_to(root) if root in prices.parents else prices).as_posix()),
+            data=_path(prices, root),
+            sign=f"sign = {_path(key, root)}" if key else '# sign = "~/.probation/desk.key"',
             fee_bps=f"{cost(fee_bps, '--fee-bps'):f}",
             slippage_bps=f"{cost(slippage_bps, '--slippage-bps'):f}",
             holdout=_toml(holdout),
@@ -55,6 +60,8 @@ def init(
         lines.append(text(f"There is no {prices} yet, and the server cannot start without it."))
     elif root in prices.parents:
         lines.append(text("The agent can read prices in its own folder. Move them out of reach."))
+    if key and root in key.parents:
+        lines.append(text("The agent can sign with a key in its own folder. Move it out of reach."))
     if not shutil.which("bwrap"):
         lines.append(text("A holdout needs bubblewrap, or sandbox = false in the settings."))
     show(*lines, wrap=False)
@@ -92,6 +99,10 @@ def _add(root: Path, name: str, content: str) -> Iterator[Text]:
 
 def _template(name: str) -> str:
     return (files("verify.cli") / "templates" / name).read_text(encoding="utf-8")
+
+
+def _path(path: Path, root: Path) -> str:
+    return _toml((path.relative_to(root) if root in path.parents else path).as_posix())
 
 
 def _toml(value: str | list[str]) -> str:

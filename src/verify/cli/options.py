@@ -96,7 +96,9 @@ class ModelFlags:
     def options(self, prices: Prices) -> dict[str, Any]:
         formats = for_tables(prices.reading)
         if self.slippage_bps is None:
-            raise UsageError("Costs are required: give --slippage-bps, such as 5.")
+            has_fee = (self.fee_bps, self.fee_flat, self.fee_per_share) != (None, None, None)
+            example = "--slippage-bps 5" if has_fee else "--fee-bps 1 --slippage-bps 5"
+            raise UsageError(f"Costs are required. Give them in basis points, as in {example}.")
         return {
             "slippage": FixedBpsSlippage(cost(self.slippage_bps, "--slippage-bps")),
             "fees": self._fees(),

@@ -14,7 +14,7 @@ from backtester import UsageError
 from backtester.core.options import Option
 from backtester.core.paths import to_path
 from verify.certificates.signing import load_key
-from verify.cli.console import FINDING, show, show_json, working
+from verify.cli.console import FINDING, show, show_aside, show_json, working
 from verify.cli.options import Json
 from verify.report.report import Report
 from verify.report.terminal import report_view
@@ -56,6 +56,9 @@ class Outputs:
                 report.save(self.save)
         if self.as_json:
             show_json(report.to_dict())
+        elif saved := [str(path) for path in (self.out, self.html, self.save) if path]:
+            signed = f" The certificate is signed with {self.sign}." * bool(self.sign)
+            show_aside(f"Saved {', '.join(saved)}.{signed}")
         raise Exit(0 if report.verdict.passed else FINDING)
 
 

@@ -335,7 +335,13 @@ def same_strategy(document: Document, given: object, params: Mapping[str, Any]) 
         yield f"It was certified with rebalance={certified['rebalance']!r}. Use that schedule."
     # An instance has no parameters to compare: they are part of its state.
     comparable = "code" not in differs or (described["params"] and certified["params"])
-    if comparable and differs - {"code", "rebalance"}:
+    if not (comparable and differs - {"code", "rebalance"}):
+        return
+    if "agent" in document["inputs"]:
+        from verify.certificates.commands import other_terms
+
+        yield other_terms(described["params"], certified["params"])
+    else:
         yield (
             f"The parameters are {json.dumps(described['params'])}, but those certified are "
             f"{json.dumps(certified['params'])}. Pass them as params= (--param), in the same types."

@@ -11,7 +11,7 @@ from typing import Any, TypeAlias
 from backtester import UsageError
 from backtester.core.money import not_negative, to_count, to_number
 from backtester.core.paths import FilePath
-from verify.checks.check import Verdict, checks_in, verdict_of
+from verify.checks.check import Status, Verdict, checks_in, verdict_of
 from verify.checks.statistics import percent
 from verify.common.toml_files import read_toml, require_known
 
@@ -54,12 +54,13 @@ class Policy:
 
     @classmethod
     def of(cls, given: PolicyLike) -> "Policy":
-        where = "The policy"
+        where, kinds = "The policy", {field.name: field.type for field in fields(cls)}
         if isinstance(given, str | os.PathLike):
             where, given = str(given), read_toml(Path(given), "min_years = 2")
+            if isinstance(given.get("policy"), dict) and kinds.keys().isdisjoint(given):
+                where, given = f"{where}: [policy]", given["policy"]  # the owner's settings file
         if not isinstance(given, Mapping | None):
             raise UsageError(f"policy is a TOML file or a dict, not a {type(given).__name__}.")
-        kinds = {field.name: field.type for field in fields(cls)}
         require_known(given or (), kinds, where)
         return cls(**{name: _checked(name, kinds[name], v) for name, v in (given or {}).items()})
 
@@ -87,6 +88,7 @@ def verdict(document: Document, policy: Policy) -> Iterator[str]:
     for outcome in (Verdict(document["verdict"]), verdict_of(checks)):
         if not outcome.passed:
             causes = [check for check in checks if not check.ceiling.passed]
+            causes.sort(key=lambda check: check.status is not Status.FAIL)  # a finding comes first
             names = ", ".join(check.id for check in causes)
             detail = f", by {names}. {causes[0].summary}" if causes else "."
             yield f"The verdict is {outcome}{detail}"

@@ -20,6 +20,7 @@ from backtester.isolation.lock import process_lock
 from backtester.isolation.origin import is_user_module
 from backtester.isolation.snapshot import Snapshot, SnapshotError, add_spec, swapped_modules
 from backtester.results.result import name_of
+from verify.identity.documents import is_agent
 from verify.inspection.lint.cells import parse, read_cells
 from verify.subjects.crash import Crash
 
@@ -29,6 +30,7 @@ These kinds of file are recognised:
   pandas-datareader;
 - a strategy for backtesting.py, freqtrade, vectorbt or backtrader;
 - a class with on_market_event(event, data);
+- a trading agent, as agent = backtester.Agent(decide), which verify_agent judges;
 - one function, which gives the fraction of equity to hold after each row's close:
 
     def signal(df):
@@ -271,6 +273,9 @@ class FileSource:
         classes = {c for c in own.values() if inspect.isclass(c) and hasattr(c, "on_market_event")}
         if len(classes) == 1:
             return classes.pop()
+        agents = {id(value): value for value in namespace.values() if is_agent(value)}
+        if len(agents) == 1 and not classes:
+            return agents.popitem()[1]
         raise LoadError(
             f"{self.path.name} has no signal function, and {len(classes)} classes with "
             f"on_market_event. {choices}" + KINDS * (not classes)

@@ -107,6 +107,51 @@ def test_fix_shows_both_results_and_writes_only_when_asked():
     assert reply["before"]["sharpe"] > 5 > reply["after"]["sharpe"]
 
 
+def test_fix_does_not_show_two_equal_results_for_the_same_bar_bug():
+    Path("probation.toml").write_text(SETTINGS)
+    Path("s.py").write_text(
+        "import pandas as pd\n"
+        "close = pd.read_csv('prices.csv')['close']\n"
+        "position = close > close.shift(3)\n"
+        "profit = position * close.pct_change()\n"
+    )
+    shown = probation("fix", "s.py", *QUICK).stdout
+    assert "is the same before and after" in shown
+    assert "Sharpe" not in shown
+
+
+def test_one_error_names_every_cost_that_is_missing():
+    assert "as in --fee-bps 1 --slippage-bps 5." in probation("verify", "s.py").stderr
+    assert "as in --slippage-bps 5." in probation("verify", "s.py", "--fee-flat", 1).stderr
+
+
+def test_a_file_that_holds_one_agent_is_known_for_an_agent():
+    Path("a.py").write_text("import backtester\nagent = alias = backtester.Agent(print)\n")
+    Path("probation.toml").write_text(SETTINGS)
+    assert "call verify.verify_agent(" in probation("verify", "a.py", *QUICK).stderr
+
+
+def test_init_takes_a_key_and_the_gate_takes_the_policy_that_it_wrote():
+    probation("keygen", "desk.key")
+    assert probation("init", "--sign", "desk.pub").exit_code == 2
+    assert "can sign with a key in its own folder" in probation("init", "--sign", "desk.key").stdout
+    settings = Path("probation.toml")
+    assert tomllib.loads(settings.read_text())["sign"] == "desk.key"
+    saved = probation("verify", "s.py", *QUICK, "--sign", "desk.key", "--out", "c.json").stderr
+    assert "Saved c.json. The certificate is signed with desk.key." in saved
+
+    gate = "gate", "c.json", "s.py", "--policy", settings
+    settings.write_text(settings.read_text().replace("min_years = 1", "min_cost_bps = 77"))
+    assert "at least 77 is needed" in probation(*gate).stdout
+    settings.write_text("min_years = 9\n[policy]\nmin_years = 0\n")  # neither may silently win
+    assert probation(*gate).exit_code == 2
+
+
+def test_a_folder_with_no_certificate_is_refused_by_the_name_that_it_lacks():
+    Path("certificates").mkdir()
+    assert "certificate.json: No such file" in probation("gate", "certificates", "s.py").stdout
+
+
 def test_init_writes_each_tools_format(project):
     odd = project / 'a "b" $c \U0001f600'
     assert probation("init", odd, "--data", odd / "p $x.csv").exit_code == 0

@@ -98,14 +98,14 @@ def test_a_sensible_agent_earns_a_certificate_and_the_gate_knows_it(tmp_path):
     inputs = report.certificate.to_dict()["inputs"]
     assert inputs["agent"]["masks"] == masked.masks.disclosure()
     assert SECRET not in json.dumps(inputs) + report.cassette.to_text()
-    for change in (
-        {"prompt": "Be bold."},
-        {"model": Model(follows_trend, "fake-2", {"temperature": 0})},
-        {"model": Model(follows_trend, "fake-1", {"temperature": 1})},
-        {"profile": "alpaca"},
-        {"decide": lambda tools: trader(tools)},
+    for change, named in (
+        ({"prompt": "Be bold."}, r"in its prompt\. "),
+        ({"model": Model(follows_trend, "fake-2", {"temperature": 0})}, "'fake-2', not 'fake-1'"),
+        ({"model": Model(follows_trend, "fake-1", {"temperature": 1})}, "in its sampling"),
+        ({"profile": "alpaca"}, "'alpaca', not 'probation'. and its tools"),
+        ({"decide": lambda tools: trader(tools)}, "not the code"),
     ):
-        with pytest.raises(GateError):
+        with pytest.raises(GateError, match=named):
             require_pass(report.certificate, replace(masked, **change))
         with pytest.raises(GateError):
             approval.guard(replace(masked, **change), broker, state=tmp_path / "guard.db")
@@ -165,7 +165,11 @@ def test_a_file_read_or_a_crash_is_held_against_the_agent(tmp_path):
     def reader(tools):
         (tmp_path / "tomorrow.csv").read_text()
 
-    assert verify_agent(reader, SHORT, **TERMS).check("outside_data").status == "fail"
+    report = verify_agent(reader, SHORT, **TERMS)
+    assert report.check("outside_data").status == "fail"
+    assert "the broker's tools" in report.check("outside_data").fix
+    with pytest.raises(GateError, match=r"by outside_data, causality.*It reads .*tomorrow\.csv"):
+        require_pass(report.certificate, reader)
     crashed = verify_agent(lambda tools: 1 / (tools.turn - 3), SHORT, **TERMS)
     assert "ZeroDivisionError" in crashed.check("completion").summary
     with pytest.raises(UsageError, match="verify_agent"):

@@ -58,7 +58,10 @@ class StrategySubject(TradingSubject):
     def loaded(self) -> Iterator[tuple[Any, Mapping[str, Any]]]:
         with super().loaded() as (code, params):
             if is_agent(code):
-                raise UsageError("An Agent is judged by verify_agent, which records its one run.")
+                raise UsageError(
+                    "An Agent is judged by verify_agent, which records its one run. In Python, "
+                    "call verify.verify_agent(agent, prices, fees=..., slippage=...)."
+                )
             yield code, params
 
     @contextlib.contextmanager
