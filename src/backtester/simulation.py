@@ -92,6 +92,21 @@ class DirectStrategy(ABC):
         """Return the strategy to call on each bar. Clean-up can be left in `run.at_end`."""
 
 
+class PlannedStrategy(ABC):
+    """A strategy that knows beforehand on which bars it acts, so the loop may jump the others."""
+
+    @abstractmethod
+    def idle_bars(self) -> int:
+        """Return how many bars it will do nothing on, after the one that it was last called on."""
+
+    @abstractmethod
+    def skip(self, bars: int) -> None:
+        """Note that the loop has jumped over this many idle bars."""
+
+
+Skipper: TypeAlias = Signal | BuyAndHold | PlannedStrategy
+
+
 class Simulation:
     """One pass of one strategy over bars that are already cut at `end`.
 
@@ -263,7 +278,7 @@ class Simulation:
             if self.risk.tripped:
                 self.order_entry.halt_at_close()
 
-    def _skip_idle_bars(self, skipper: Signal | BuyAndHold, tick: int, stop: int) -> int:
+    def _skip_idle_bars(self, skipper: Skipper, tick: int, stop: int) -> int:
         """Jump over the bars on which only interest and fees accrue, and return the next tick."""
         if (idle := skipper.idle_bars()) < WORTH_SKIPPING:
             return tick
@@ -317,8 +332,10 @@ def _require_dated(decision: object, now: pd.Timestamp) -> None:
         )
 
 
-def _as_skipper(strategy: Strategy) -> Signal | BuyAndHold | None:
+def _as_skipper(strategy: Strategy) -> Skipper | None:
     """Return the strategy if it can tell when it will next act. One with an override cannot."""
+    if isinstance(strategy, PlannedStrategy):
+        return strategy
     method = getattr(strategy.on_market_event, "__func__", None)
     is_ours = method in (Signal.on_market_event, BuyAndHold.on_market_event)
     return strategy if is_ours and isinstance(strategy, Signal | BuyAndHold) else None

@@ -1,5 +1,6 @@
 """Replay a subject's decisions through the engine, on a ledger that its code never touched."""
 
+from bisect import bisect_right
 from collections import defaultdict
 from dataclasses import replace
 from typing import Any
@@ -8,12 +9,13 @@ import numpy as np
 import pandas as pd
 
 from backtester import DataHandle, MarketData, OrderError, Result, Signal
+from backtester.core.times import END_OF_TIME
 from backtester.data.bar_table import Floats
 from backtester.events import CancelEvent, MarketEvent, OrderEvent, TargetEvent
 from backtester.isolation.snapshot import Snapshot
 from backtester.results.result import Inputs, with_fresh_models
 from backtester.settings import Settings
-from backtester.simulation import Simulation
+from backtester.simulation import PlannedStrategy, Simulation
 from verify.common.progress import tracked
 from verify.curves.curve import Curve
 from verify.curves.vectorised import VectorisedBacktest, agrees
@@ -27,14 +29,24 @@ KINDS = {kind.__name__: kind for kind in (OrderEvent, TargetEvent, CancelEvent)}
 DELAYS = (1, 2)  # bars
 
 
-class _ReplayedOrders:
-    def __init__(self, orders: Orders, settings: Settings) -> None:
+class _ReplayedOrders(PlannedStrategy):
+    def __init__(self, orders: Orders, data: MarketData, settings: Settings) -> None:
         self._by_time, self._settings = defaultdict(list), settings
         for time, kind, terms in orders.placed:
             self._by_time[time].append((kind, terms))
+        self._timeline, self._time = data.timeline, 0
+        self._due = [*sorted(self._by_time), END_OF_TIME]
+
+    def idle_bars(self) -> int:
+        due = self._due[bisect_right(self._due, self._time)]
+        return int(self._timeline.searchsorted(due) - self._timeline.searchsorted(self._time)) - 1
+
+    def skip(self, bars: int) -> None:
+        """There is nothing to note, since it goes by the time of each event."""
 
     def on_market_event(self, event: MarketEvent, data: DataHandle) -> list[Any]:
-        now, due = event.timestamp, self._by_time.get(event.timestamp.value, ())
+        self._time = event.timestamp.value
+        now, due = event.timestamp, self._by_time.get(self._time, ())
         if states := [terms for kind, terms in due if kind == ACCOUNT_STATE]:
             return mirrored(states, now, data, self._settings)
         return [KINDS[kind](now, **terms) for kind, terms in due]
@@ -53,7 +65,7 @@ def replay(decisions: Decisions, data: MarketData, settings: Settings, name: str
     """Run the decisions through the engine. Raises OrderError if it refuses one."""
     if isinstance(decisions, Orders):
         own = settings_for(decisions, settings)
-        run = Simulation(data, _ReplayedOrders(decisions, own), with_fresh_models(own)).run()
+        run = Simulation(data, _ReplayedOrders(decisions, data, own), with_fresh_models(own)).run()
     else:
         run = Simulation(data, _ReplayedWeights(decisions), with_fresh_models(settings)).run()
     no_code: Any = Snapshot(None, "this Result is the verifier's replay of its orders")
@@ -68,7 +80,7 @@ def replaying(decisions: Decisions, data: MarketData, settings: Settings) -> tup
     """Return a strategy that repeats the decisions, and the settings that it trades on."""
     if isinstance(decisions, Orders):
         own = settings_for(decisions, settings)
-        return _ReplayedOrders(decisions, own), own
+        return _ReplayedOrders(decisions, data, own), own
     weights = pd.DataFrame(decisions.values, data.index, data.columns)
     return Signal(lambda df: weights, rebalance=decisions.rebalance), settings
 
