@@ -15,7 +15,7 @@ from verify.checks.economics import NEVER_TRADED, sound_curve
 from verify.checks.evidence import Evidence
 from verify.curves.curve import Curve
 from verify.curves.holdings import HoldingsByBar, multipliers, sizes
-from verify.pricing.liquidity import BPS, SLACK, VOLUME_CAP, spreads
+from verify.pricing.liquidity import BPS, SLACK, VOLUME_CAP
 from verify.quality.fault_profit import FaultProfit
 from verify.tables.availability import DEFAULT_DELAY
 
@@ -33,16 +33,16 @@ class Trading:
     result: Result
     curve: Curve
     holdings: HoldingsByBar
+    run: FaultProfit
 
     @classmethod
     def of(cls, evidence: Evidence) -> "Trading":
         """Skips the check if there are no fills to study."""
-        result, curve, holdings = evidence.result, evidence.curve, evidence.holdings
-        if result is None or curve is None or holdings is None:
+        if (run := evidence.fault_profit) is None or (curve := evidence.curve) is None:
             raise NotCheckedError(evidence.no_run)
-        if not result.metrics.trade_count:
+        if not run.result.metrics.trade_count:
             raise NotCheckedError(NEVER_TRADED)
-        return cls(result, curve, holdings)
+        return cls(run.result, curve, run.holdings, run)
 
     @property
     def paid_bps(self) -> float:
@@ -182,7 +182,7 @@ def spread(rule: CheckKind, evidence: Evidence) -> Check:
         fix = 'State the spread that real quotes show, in bps, as in vouch={"spread": 2}.'
         return rule.skips("the bars have only closes, which do not show a spread", fix)
     traded = trading.holdings.traded.sum(axis=0)
-    estimates = np.array(spreads(FaultProfit(trading.result, trading.holdings)))
+    estimates = np.array(trading.run.spreads)
     known = ~np.isnan(estimates).any(axis=1)
     weights = traded[traded > 0][known]
     if (covered := float(weights.sum() / traded.sum())) < 0.5:

@@ -100,6 +100,29 @@ class AgentRun:
         return None
 
 
+@dataclass(frozen=True, eq=False)
+class Analysis:
+    """What follows from a finished run alone. Each part is worked out once, when first read."""
+
+    result: Result
+
+    @cached_property
+    def curve(self) -> Curve:
+        return Curve.of(self.result)
+
+    @cached_property
+    def baseline(self) -> Curve:
+        return Curve.of(self.result.baseline).part(0, len(self.curve.equity))
+
+    @cached_property
+    def market(self) -> Curve:
+        return market_of(self.result, self.baseline)
+
+    @cached_property
+    def fault_profit(self) -> FaultProfit:
+        return FaultProfit(self.result, HoldingsByBar.of(self.result))
+
+
 @dataclass(frozen=True)
 class Evidence:
     data: MarketData
@@ -132,6 +155,12 @@ class Evidence:
     replay_crash: Crash | None = None  # of an agent whose recorded run had none
     reported: Reported | None = None  # by code that runs its own backtest
     gap: Gap | None = None  # between that backtest and ours
+    # Of `result`. It is a field so that `replace` hands it on to the next copy.
+    analysis: Analysis | None = field(default=None, compare=False, repr=False)
+
+    def __post_init__(self) -> None:
+        if self.result is not (self.analysis and self.analysis.result):
+            object.__setattr__(self, "analysis", self.result and Analysis(self.result))
 
     @property
     def can_be_shuffled(self) -> bool:
@@ -141,34 +170,35 @@ class Evidence:
     def own_trials(self) -> int:
         return self.reported.trials if self.reported else 1
 
-    @cached_property
+    @property
     def curve(self) -> Curve | None:
-        if self.result is None:
+        if self.analysis is None:
             return self.foreign[0] if self.foreign else None
-        return Curve.of(self.result)
+        return self.analysis.curve
 
-    @cached_property
+    @property
     def baseline(self) -> Curve | None:
         """Buy-and-hold, on the same points as `curve`."""
-        if self.result is None or self.curve is None:
+        if self.analysis is None:
             return self.foreign[1] if self.foreign else None
-        return Curve.of(self.result.baseline).part(0, len(self.curve.equity))
+        return self.analysis.baseline
 
-    @cached_property
+    @property
     def market(self) -> Curve | None:
-        if self.result is None or self.baseline is None:
-            return self.baseline
-        return market_of(self.result, self.baseline)
+        return self.analysis.market if self.analysis else self.baseline
 
-    @cached_property
+    @property
     def holdings(self) -> HoldingsByBar | None:
-        return None if self.result is None else HoldingsByBar.of(self.result)
+        return self.analysis.fault_profit.holdings if self.analysis else None
+
+    @property
+    def fault_profit(self) -> FaultProfit | None:
+        return self.analysis.fault_profit if self.analysis else None
 
     @cached_property
-    def fault_profit(self) -> FaultProfit | None:
-        if self.result is None or self.holdings is None:
-            return None
-        return FaultProfit(self.result, self.holdings)
+    def run_scores(self) -> dict[int, float]:
+        """The results of `skill.run_score` so far, by first bar."""
+        return {}
 
     @cached_property
     def attribution(self) -> Attribution | None:

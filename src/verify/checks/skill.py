@@ -51,15 +51,19 @@ def alpha_returns(
 def score(evidence: Evidence, curve: Curve | None, market: Curve | None, start: int) -> float:
     """Return the score from the bar `start` on. Too few returns, or flat ones, score zero."""
     found = cautious_score(alpha_returns(evidence, curve, market, start)) or 0.0
+    if evidence.can_be_shuffled:
+        return found
     own, beside = (each and evidence.since(start, each) for each in (curve, market))
-    if not evidence.can_be_shuffled and own and beside:
+    if own and beside:
         # It cannot be rerun on shuffled markets, which is what exposes a rule that buys dips.
         return min(found, cautious_score(own.beyond_past_beta(beside)) or 0.0)
     return found
 
 
 def run_score(evidence: Evidence, start: int) -> float:
-    return score(evidence, evidence.curve, evidence.market, start)
+    if start not in (known := evidence.run_scores):
+        known[start] = score(evidence, evidence.curve, evidence.market, start)
+    return known[start]
 
 
 def priced_score(evidence: Evidence, start: int) -> float:

@@ -54,6 +54,8 @@ class Curve:
 
     def part(self, start: int = 0, stop: int | None = None) -> "Curve":
         """The points from `start` up to, but without, `stop`."""
+        if not start and stop in (None, len(self.equity)):
+            return self  # with the returns that it has already worked out
         exposure = None if self.exposure is None else self.exposure[start:stop]
         index, equity = self.index[start:stop], self.equity[start:stop]
         return replace(self, index=index, equity=equity, exposure=exposure)
@@ -90,4 +92,4 @@ class Curve:
     def _beside(self, market: "Curve") -> tuple[Floats, Floats]:
         """Return both curves' excess returns. If the market's end first, zeros follow."""
         others = market.excess[: len(self.excess)]
-        return self.excess, np.pad(others, (0, len(self.excess) - len(others)))
+        return self.excess, np.append(others, np.zeros(len(self.excess) - len(others)))

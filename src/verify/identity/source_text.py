@@ -37,7 +37,12 @@ def canonical_code(code: CodeType) -> Any:
     twin = compiled.get((code.co_firstlineno, _shape(code)))
     if twin and len(candidates) > 1:  # lambdas on one line
         candidates = [node for node in candidates if _encloses(node, twin)][-1:]  # the innermost
-    return unparsed(candidates[0]) if twin and candidates else instructions(code)
+    return _source_of(candidates[0]) if twin and candidates else instructions(code)
+
+
+@functools.lru_cache(maxsize=256)  # by the node's identity, which `_definitions` keeps the same
+def _source_of(definition: ast.AST) -> str:
+    return unparsed(definition)
 
 
 def unparsed(tree: ast.AST) -> str:

@@ -12,7 +12,7 @@ import pandas as pd
 from numpy.lib.stride_tricks import sliding_window_view
 
 from backtester import Future
-from backtester.core.times import DAY, to_nanos
+from backtester.core.times import DAY, to_index, to_nanos
 from backtester.data.bar_table import Floats, Mask, Positions
 from backtester.execution.clearing import roll_bars
 from backtester.markets.instruments import Contract
@@ -93,13 +93,13 @@ def unadjusted_rolls(run: FaultProfit) -> Fault | None:
 def unpaid_rolls(run: FaultProfit) -> Fault | None:
     """Roll each quarter, the fewest that contracts need, where a series has no stated roll."""
     data, contracts, rolled = run.data, run.result.settings.account_terms.contracts, set()
-    quarters = data.index.year * 4 + data.index.quarter
     for column, (symbol, bars) in enumerate(data.by_symbol.items()):
         future = contracts.get(symbol)
         if isinstance(future, Future) and not future.expiry:
             ticks = data.timeline.searchsorted(bars.times)
             stated = to_nanos(pd.to_datetime(list(future.rolls), format="ISO8601"))
-            for tick in ticks[1:][np.diff(quarters[ticks]) > 0].tolist():
+            quarters = data.index[ticks].year * 4 + data.index[ticks].quarter
+            for tick in ticks[1:][np.diff(quarters) > 0].tolist():
                 if not (np.abs(stated - data.timeline[tick]) <= QUARTER).any():
                     rolled.add((tick, column))
     if not rolled:
@@ -169,8 +169,9 @@ def _sessions(run: FaultProfit) -> tuple[pd.DatetimeIndex, Positions, Floats, Fl
     Returns are net of stated actions and of the symbol's median, and NaN where there are none.
     """
     data = run.data
-    dates = data.index.tz_localize(None).normalize().unique().sort_values()
-    numbers = dates.to_numpy("datetime64[D]").astype(np.int64)
+    wall = to_nanos(data.index.tz_localize(None)) // DAY
+    numbers = np.unique(np.append(wall[0], wall[1:][wall[1:] != wall[:-1]]))
+    dates = to_index(numbers * DAY, None)
     ticks = np.zeros((len(dates), len(data.by_symbol)), np.intp)
     nights, days = np.full((2, *ticks.shape), np.nan)
     for column, bars in enumerate(run.universe):
@@ -218,6 +219,8 @@ def _days_of_month(dates: pd.DatetimeIndex) -> Iterator[Mask]:
 
 
 def _on_calendar(dates: pd.DatetimeIndex, nights: Floats, days: Floats) -> Floats:
+    if np.isnan(nights).all():  # the market never shuts
+        return np.zeros(nights.shape)
     named, months = np.array([*_days_of_month(dates)]), dates.month.to_numpy() - 1
     known, drops, bound = ~np.isnan(nights), np.zeros(nights.shape), OUTLIER * _usual(nights)
 

@@ -2,28 +2,17 @@
 
 import numpy as np
 
-from backtester.data.bar_table import PRICES, Floats
+from backtester.data.bar_table import Floats
 from verify.assumptions.vouching import Vouched
 from verify.pricing.fills import Fills
 from verify.pricing.replay import tradable_volume
 from verify.pricing.terms import Fault, PricingTerms, by_position
 from verify.quality.fault_profit import FaultProfit
-from verify.statistics.spread import Spread, estimate_spread
 
 BPS = 10_000
 VOLUME_CAP = 0.1
 SLACK = 1.01  # costs set to just half the spread come out a hair to either side of it
 WIDEST_SPREAD = 1.0  # of the price, so that a sale still brings something in
-
-
-def spreads(run: FaultProfit) -> list[Spread]:
-    """Estimate the spread of each symbol that the run traded, on the bars that it scored."""
-    holdings, found = run.holdings, []
-    times = run.data.timeline[holdings.first :][: len(holdings.traded)]
-    for bars in (run.universe[at] for at in np.flatnonzero(holdings.traded.any(axis=0))):
-        scored = (times[0] <= bars.times) & (bars.times <= times[-1])
-        found.append(estimate_spread(*(getattr(bars, field)[scored] for field in PRICES)))
-    return found
 
 
 def unpaid_spread(run: FaultProfit, fills: Fills, vouched: Vouched) -> Fault | None:
@@ -35,7 +24,7 @@ def unpaid_spread(run: FaultProfit, fills: Fills, vouched: Vouched) -> Fault | N
     likely: Floats
     likely, least = np.zeros((2, len(traded)))
     if vouched.spread_bps is None:
-        estimates = [(spread.likely, spread.least) for spread in spreads(run)]
+        estimates = [(spread.likely, spread.least) for spread in run.spreads]
         likely[traded > 0], least[traded > 0] = np.array(estimates).T
         fix = (
             "Trade less often, or pass half the spread as slippage=. If real quotes show a "

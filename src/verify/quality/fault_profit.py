@@ -3,17 +3,17 @@
 import math
 from bisect import bisect_left
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 
 import numpy as np
 from numpy.typing import NDArray
 
 from backtester import MarketData, Result
-from backtester.data.bar_table import Floats, Positions
+from backtester.data.bar_table import PRICES, Floats, Positions
 from verify.curves.holdings import HoldingsByBar
 from verify.quality.bars import Bars, Suspects, bars_of
-from verify.statistics.spread import SIGMAS_PER_MEDIAN
+from verify.statistics.spread import SIGMAS_PER_MEDIAN, Spread, estimate_spread
 
 
 @dataclass(frozen=True, eq=False)
@@ -35,6 +35,7 @@ class FaultProfit:
 
     result: Result
     holdings: HoldingsByBar
+    _found: dict[Callable[[Bars], Suspects], Found] = field(default_factory=dict, init=False)
 
     @property
     def data(self) -> MarketData:
@@ -62,9 +63,21 @@ class FaultProfit:
         usual = SIGMAS_PER_MEDIAN * float(np.median(sizes)) if len(sizes) else 0.0
         return usual * math.sqrt(len(sizes))
 
+    @cached_property
+    def spreads(self) -> list[Spread]:
+        """The estimated spread of each symbol that the run traded, on the bars that it scored."""
+        holdings, found = self.holdings, []
+        times = self.data.timeline[holdings.first :][: len(holdings.traded)]
+        for bars in (self.universe[at] for at in np.flatnonzero(holdings.traded.any(axis=0))):
+            scored = slice(*bars.times.searchsorted([times[0], times[-1] + 1]))
+            found.append(estimate_spread(*(getattr(bars, name)[scored] for name in PRICES)))
+        return found
+
     def find(self, detector: Callable[[Bars], Suspects]) -> Found:
         """Run a detector on every symbol, and return what it finds on the run's bars."""
-        return self.place([detector(bars) for bars in self.universe])
+        if detector not in self._found:
+            self._found[detector] = self.place([detector(bars) for bars in self.universe])
+        return self._found[detector]
 
     def place(self, by_symbol: Sequence[Suspects]) -> Found:
         """Join each symbol's suspects into one list of those on the run's bars, earliest first."""

@@ -8,7 +8,6 @@ import numpy as np
 from backtester import OrderError
 from verify.assumptions.finding import find_dependencies
 from verify.checks.evidence import Evidence
-from verify.curves.curve import Curve
 from verify.curves.difference import explain_gap
 from verify.curves.replay import DecisionReplayer, point_in_time, replay
 from verify.probing.explain import explain
@@ -52,20 +51,21 @@ def _observe(runner: Runner, subject: TradingSubject, request: Request, probes: 
     evidence = replace(evidence, result=result, not_rerun=subject.source.stale, reported=reported)
     if subject.source.stale or not probes:
         return evidence
-    findings = probe(runner, real)
+    findings, curve = probe(runner, real), evidence.curve
+    assert curve is not None
     if findings.witness is not None:
         leak = explain(runner, real, findings.witness)
         wanted = request.options["price_leak"] or (reported and _is_quick_to_replay(runner, real))
         honest = point_in_time(runner, real, data) if wanted else None
         lenient = replace(settings, on_reject="record")  # orders from different runs may conflict
         replayed = replay(honest, data, lenient) if honest else None
-        gap = explain_gap(decisions, honest, data, settings, Curve.of(result))
+        gap = explain_gap(decisions, honest, data, settings, curve)
         return replace(evidence, findings=findings, leak=leak, point_in_time=replayed, gap=gap)
     if reported:
-        gap = explain_gap(decisions, decisions, data, settings, Curve.of(result))
+        gap = explain_gap(decisions, decisions, data, settings, curve)
         evidence = replace(evidence, gap=gap)
     replayer = DecisionReplayer(data, settings)
-    replayer.calibrate(decisions, Curve.of(result))
+    replayer.calibrate(decisions, curve)
     params = description.identity["params"]
     seeds = _other_seeds([name for name in SEED_NAMES if type(params.get(name)) is int], request)
     draws = tuple(replayer.curve_or_none(runner.varied(overrides=s).decisions) for s in seeds)

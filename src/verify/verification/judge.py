@@ -9,7 +9,7 @@ from backtester.core.errors import UsageTypeError
 from backtester.core.options import lists_options
 from backtester.data.market import DataLike
 from backtester.isolation.lock import process_lock
-from verify.checks import run_checks
+from verify.checks import after_shuffles, run_checks
 from verify.checks.check import verdict_of
 from verify.checks.evidence import Evidence
 from verify.identity.documents import describe_strategy, plain
@@ -197,7 +197,7 @@ def conclude(
     checks = run_checks(evidence)
     if evidence.subject and evidence.subject.can_be_edited and verdict_of(checks).passed:
         evidence = with_shuffles(evidence.subject, request, evidence)
-        checks = run_checks(evidence)
+        checks = after_shuffles(evidence, checks)
     identity, table = _identity(source, evidence), search.table if search else None
     certificate = issue(source.name, identity, params, request, evidence, checks, search)
     reproducer = evidence.leak.reproducer.tables(request.data.bar_table) if evidence.leak else None

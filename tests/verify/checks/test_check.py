@@ -1,15 +1,18 @@
 """A check is added by one decorator, and the order of a report stays as it was released."""
 
+from dataclasses import replace
+
 import pytest
 
-from backtester import MarketData
+from backtester import BuyAndHold, Engine, MarketData
 from backtester.data.synthetic import random_walk
 from helpers import COSTS
 from verify import Category, verify_strategy
-from verify.checks import MODULES, run_checks
+from verify.checks import MODULES, OF_THE_RUN, run_checks
 from verify.checks.check import KINDS, check
 from verify.checks.evidence import Evidence
 from verify.checks.headline import headline
+from verify.subjects.options import ProbeSettings
 
 NO_RUN = Evidence(MarketData(random_walk(20)), probing=None)
 RELEASED = """
@@ -62,3 +65,29 @@ def test_two_checks_cannot_share_an_id():
     with pytest.raises(ValueError, match="already a check named causality"):
         check(Category.LOOKAHEAD)(causality)
     assert KINDS["causality"].function is not causality
+
+
+def run_on(bars):
+    return Engine(bars, BuyAndHold(), initial_cash=10_000, **COSTS).run()
+
+
+def test_a_copy_of_the_evidence_shares_the_curve_unless_it_has_another_run():
+    short, long = run_on(random_walk(20)), run_on(random_walk(30))
+    evidence = replace(NO_RUN, result=short)
+    assert replace(evidence, holdout=5).curve is evidence.curve
+    assert len(replace(evidence, result=long).curve.equity) == 30
+    assert replace(evidence, result=None).curve is None
+
+
+def test_the_checks_that_are_kept_after_the_shuffles_read_nothing_that_those_add():
+    class Untouchable:
+        def __getattr__(self, name):
+            raise AssertionError(name)
+
+        def __bool__(self):
+            raise AssertionError
+
+    result = run_on(random_walk(60))
+    evidence = Evidence(result.inputs.data, ProbeSettings(), result=result)
+    shuffled = replace(evidence, shuffles=Untouchable(), accesses=Untouchable())
+    assert repr(run_checks(shuffled, OF_THE_RUN)) == repr(run_checks(evidence, OF_THE_RUN))
