@@ -83,16 +83,15 @@ nav:
           - The agent sandbox: guides/sandbox.md
           - Agent safety: guides/agent-safety.md
           - Masks: guides/masks.md
-          - Auditing masks: guides/audit.md
       - Checking research code:
           - Feature functions: guides/features.md
           - backtesting.py indicators: guides/backtesting-py.md
-          - Replaying a check: guides/replay.md
           - Leaks between tables: guides/sources.md
           - Bias fingerprints: guides/fingerprints.md
   - Reference:
       - Glossary: reference/glossary.md
       - Command line: reference/cli.md
+      - Server flags: reference/server-flags.md
       - Python API:
           - Data: reference/api/data.md
           - Backtesting: reference/api/backtesting.md
@@ -116,11 +115,15 @@ nav:
           - Economics and claims: reference/economics.md
           - Statistics: reference/statistics.md
           - Lint: reference/lint.md
-      - Records and brokers:
+      - Live trading and agents:
+          - The live guard: reference/live-guard.md
+          - Broker profiles: reference/broker-profiles.md
+          - Masking rules: reference/masking.md
+      - Stored files:
           - Certificates: reference/certificates.md
           - Cassettes: reference/cassettes.md
           - Guard state: reference/guard-state.md
-          - Broker profiles: reference/broker-profiles.md
+          - Other formats: reference/formats.md
   - Design:
       - Look-ahead probes: design/lookahead.md
       - Calibration: design/calibration.md

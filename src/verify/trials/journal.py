@@ -1,6 +1,6 @@
 """A SQLite record of every strategy tried, so that a verdict can allow for the whole search.
 
-docs/guides/journal.md describes the format.
+docs/reference/formats.md describes the format.
 """
 
 import contextlib
