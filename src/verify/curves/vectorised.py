@@ -173,12 +173,12 @@ class VectorisedBacktest:
         """Losses count at the open too, where a gap may be gone again by the close."""
         lowest = np.minimum(at_close, at_open)[1:]
         falls = 1 - lowest / np.maximum.accumulate(at_close[:-1])
-        if _exceeds(falls / CLEARANCE, limits.max_drawdown):
+        if _exceeds(_with_clearance(falls), limits.max_drawdown):
             return True
         if not limits.max_daily_loss:
             return False
         day_start = at_close[np.maximum(self._day_starts[1:] - 1, 0)]
-        return _exceeds((1 - lowest / day_start) / CLEARANCE, limits.max_daily_loss)
+        return _exceeds(_with_clearance(1 - lowest / day_start), limits.max_daily_loss)
 
     def _may_be_denied(self, limits: RiskLimits, wanted: Floats, placed: Positions) -> bool:
         """Whether it orders a symbol that is not allowed, or may place too many orders in a day."""
@@ -205,6 +205,11 @@ class VectorisedBacktest:
             return np.array(list(map(CALENDARS[rebalance], market_events(self._data, self._first))))
         bars = np.arange(len(self._index))
         return np.asarray(bars % rebalance == 0 if rebalance else bars < 0)
+
+
+def _with_clearance(falls: Floats) -> Floats:
+    """Return the worst that these falls may be. Past a half, the error is in what is left."""
+    return np.minimum(falls / CLEARANCE, 1 - (1 - falls) * CLEARANCE)
 
 
 def _exceeds(values: NDArray[Any], limit: Decimal | int | None) -> bool:

@@ -233,3 +233,12 @@ def test_positions_account_for_the_profit_through_a_split():
     assert holdings.moves[:, 0] == pytest.approx([0, 0.12, 62 / 56 - 1, 61 / 62 - 1])
     assert holdings.held[1, 0] == pytest.approx(0.1)
     assert Curve.of(result).exposure[1] == pytest.approx(1_100 / 10_100)
+
+
+@pytest.mark.parametrize(("limit", "is_clear"), [(0.85, True), (0.81, False)])
+def test_a_deep_fall_is_near_its_limit_only_if_little_more_of_what_is_left_would_reach_it(
+    limit, is_clear
+):
+    # The fall is 80%. Losing a tenth of the 20% that is left would make it 82%.
+    terms = set_up(market(AAA=[100, 100, 20, 20]), FREE, limits=RiskLimits(max_drawdown=limit))
+    assert bool(VectorisedBacktest.of(*terms).curve(np.ones((4, 1)), None)) == is_clear
