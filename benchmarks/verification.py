@@ -63,7 +63,7 @@ WORKS = {
         "A pass, `max_calls=200`", 2_520, "strategy", FOR_THE_GATE + PROBES_ONLY, "B", 0.01, 0.2
     ),
     "pass-daily-default": Work("A pass", 2_520, "strategy", FOR_THE_GATE, "B", 0.01, 0.2),
-    "pass-100k": Work("A pass", 100_000, "strategy", FOR_THE_GATE, "h", 0.0005, 0.1),
+    "pass-100k": Work("A pass", 100_000, "strategy", FOR_THE_GATE, "h", 0.001, 0.06),
 }
 GROWING = ("100k", "command", "grid")
 

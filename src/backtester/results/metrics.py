@@ -200,7 +200,7 @@ def periods_per_year(index: pd.DatetimeIndex) -> float:
         conventional = min(usual, key=lambda count: abs(math.log(count * step / YEAR)))
     else:
         days = local_days(index) // DAY
-        weekdays = set(np.unique((days + 3) % 7).tolist())
+        weekdays = set(np.flatnonzero(np.bincount((days + 3) % 7)).tolist())
         round_the_clock = step < DAY and (steps[np.diff(days) > 0] == step).any()
         never_closes = (
             step != DAY and (steps == step).all() and days[0] < days[-1] and len(steps) > 2

@@ -80,6 +80,8 @@ class MovedCalendar:
 
         def placed(times: Nanos) -> Nanos:
             """Move each time as far as the first bar at or after it was moved."""
+            if np.array_equal(times, old):
+                return new
             shifts = (new - old)[old.searchsorted(times).clip(max=len(old) - 1)]
             return np.asarray(times + shifts * (times != END_OF_TIME))
 

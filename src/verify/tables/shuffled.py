@@ -74,10 +74,12 @@ class Shuffled:
 
         The first stays where it is, and every bar is used once.
         """
-        order = ticks.searchsorted(source[ticks]).clip(max=len(ticks) - 1)
-        lacking = (ticks[order] != source[ticks]) | (order == 0)
+        bar_at = np.zeros(len(source), np.intp)  # zero too where the symbol has no bar
+        bar_at[ticks] = np.arange(len(ticks))
+        order = bar_at[source[ticks]]
+        lacking = order == 0
         order[0], lacking[0] = 0, False
-        spare = np.setdiff1d(np.arange(len(ticks)), order[~lacking], assume_unique=True)
+        spare = np.flatnonzero(np.bincount(order, minlength=len(ticks)) == 0)
         # Fill the gaps in the order of `source`, which is random but leaves the warm-up in place.
         order[lacking] = spare[np.argsort(source[ticks[spare]])]
         return order

@@ -2,6 +2,7 @@
 
 import ast
 import contextlib
+import functools
 import io
 import os
 import re
@@ -61,7 +62,12 @@ def lint_source(text: str, file: str = "<source>") -> list[Hint]:
         >>> [(hint.line, hint.rule) for hint in lint_source("ahead = close.shift(-1)")]
         [(1, 'negative-shift')]
     """
-    return _lint([Cell(split_lines(text))], file)
+    return list(_lint_text(text, file))
+
+
+@functools.lru_cache(maxsize=32)  # a verification describes its code more than once
+def _lint_text(text: str, file: str) -> tuple[Hint, ...]:
+    return tuple(_lint([Cell(split_lines(text))], file))
 
 
 def lint_file(path: str | os.PathLike[str]) -> list[Hint]:
