@@ -285,8 +285,8 @@ class Simulation:
         at = bisect_right(self._scheduled, tick - 1)
         last = stop - 1  # always played, so that the clock ends there
         wake = min(tick + idle, last, *self._scheduled[at : at + 1])
-        if wake > tick and self.portfolio.clear_until == 0:
-            self._watch.look_ahead(wake - tick)
+        if wake > tick and self.portfolio.clear_until <= tick:
+            self._watch.look_ahead(wake - tick + 2)
         if (wake := min(wake, self.portfolio.clear_until)) <= tick:
             return tick
         skipper.skip(wake - tick)

@@ -27,6 +27,7 @@ from backtester.accounting import ledger
 from backtester.accounting.portfolio import Portfolio
 from backtester.data import Clock
 from backtester.data.marks import as_whole_numbers
+from backtester.execution import carry
 from backtester.execution.matching import Matcher
 from backtester.execution.order_entry import OrderEntry
 from backtester.execution.watch import EquityWatch
@@ -93,15 +94,21 @@ def in_stretches(df):
         {"actions": [Dividend(day(at), "S0", "0.2") for at in (32, 50, 51, 170, 209)]},
         {"limits": RiskLimits(max_drawdown=0.03, liquidate=True), "on_reject": "record"},
         {"volume_cap": 0.1},
+        {"risk_free": 0.04},
+        {"shorting": Shorting(0, 1), "risk_free": {day(0): 0, day(130): -0.01}},
     ],
-    ids=["plain", "warmup", "dividends", "limits", "partial fills"],
+    ids=["plain", "warmup", "dividends", "limits", "partial fills", "interest", "free shorts"],
 )
-def test_skipping_idle_bars_gives_the_result_of_playing_them(options):
+def test_skipping_idle_bars_gives_the_result_of_playing_them(options, monkeypatch):
+    monkeypatch.setattr(carry, "BLOCK", 11)
+    monkeypatch.setattr(valuation, "CELLS", 14)
     data, awake = market(volume=1000, **walks(1, 240, 2)), Awake(in_stretches)
     skipped, played = (Engine(data, s, **TERMS, **options).run() for s in (in_stretches, awake))
     assert awake.calls == 240 - options.get("warmup", 0)
     assert skipped.portfolio.entries == played.portfolio.entries != []
-    assert skipped.portfolio.equity_curve == played.portfolio.equity_curve
+    assert repr(list(skipped.portfolio.equity_curve)) == repr(list(played.portfolio.equity_curve))
+    assert skipped.equity.tolist() == [float(p.equity) for p in played.portfolio.equity_curve]
+    assert repr(skipped.metrics) == repr(played.metrics)
     assert skipped.breaches == played.breaches
 
 
@@ -205,7 +212,10 @@ def test_blocks_of_closes_join_up_and_hold_any_size(monkeypatch, places, shares)
     worth = [F(shares) * F(repr(a)) + F(3, 2) * F(repr(b)) for a, b in closes]
     assert list(map(F, valuation.values(data, held, 2))) == worth
     nearest = [float(F(1, 1000) + value) for value in worth[:25]]
-    assert list(valuation.equities(data, held, 2, D("0.001"), 25)) == nearest
+    history = valuation.EquityHistory(data, 2, {})
+    history.change(D("0.001"), held)
+    history.count = 25
+    assert history.equity().tolist() == nearest
 
 
 @pytest.mark.parametrize(

@@ -1,31 +1,30 @@
 """The equity curve: what the account is worth at each close, exactly.
 
-Summing Decimals for every holding at every close is slow. A run of closes with the same positions
-is therefore valued as one block of integers, which gives the same result.
+Summing Decimals for every holding at every close is slow. Only the changes to the account are
+stored, and many closes are valued at once when they are read, with the same result.
 """
 
-import operator
-from array import array
-from bisect import bisect_right
+from bisect import bisect_left, bisect_right
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from decimal import Decimal
 from itertools import chain, repeat
-from typing import Any, TypeAlias, overload
+from typing import Any, Generic, Protocol, TypeAlias, TypeVar, overload
 
 import numpy as np
 import pandas as pd
 
+from backtester.accounting.nearest import Amounts, sums_of_products
 from backtester.core.money import EXACT, ONE, WIDE, ZERO, add, fma, multiply, subtract, total
 from backtester.data import MarketData
-from backtester.data.bar_table import Floats
+from backtester.data.bar_table import Floats, Positions
 from backtester.data.marks import as_whole_numbers
 
-CELLS = 2**16  # prices in a block, so that it stays in the processor's cache
+CELLS = 2**15  # prices in a block, so that it stays in the processor's cache
 BARS_AHEAD = 32  # closes in a block, when the caller may stop at any bar
-# With fewer than these, valuing closes as a block costs more than it saves.
-MANY_HOLDINGS, MANY_PRICES = 5, 32
+MANY_HOLDINGS = 5  # with fewer, valuing closes as a block costs more than it saves
 
+T = TypeVar("T")
 # The last valuation: the positions, the bar, their value, and an iterator over later values.
 _Cursor: TypeAlias = tuple[Mapping[str, Decimal] | None, int, Decimal, Iterator[Decimal] | None]
 
@@ -41,48 +40,82 @@ class EquityPoint:
     positions: dict[str, Decimal]
 
 
+class Accrual(Protocol):
+    """What interest and fees did to the cash, over a block of bars."""
+
+    def change(self, bars: int) -> Decimal:
+        """Return the exact change over the first so many bars."""
+
+    def changes(self) -> Floats:
+        """Return the change so far at each bar, right to all but the last four bits."""
+
+
+class _Steps(Generic[T]):
+    """A value that holds from one close until it next changes."""
+
+    def __init__(self) -> None:
+        self.starts: list[int] = []
+        self.values: list[T] = []
+
+    def at(self, bar: int) -> T:
+        return self.values[bisect_right(self.starts, bar) - 1]
+
+    def between(self, start: int, stop: int) -> tuple[list[T], Positions]:
+        """Return the values on these closes, and the close at which each starts, then `stop`."""
+        first, last = bisect_right(self.starts, start), bisect_left(self.starts, stop)
+        return self.values[first - 1 : last], np.array([start, *self.starts[first:last], stop])
+
+
 class EquityHistory:
     """The account at each close. Only changes are stored, and a close is valued when it is read."""
 
     def __init__(self, data: MarketData, first: int, multipliers: Mapping[str, Decimal]) -> None:
         self._data, self._first, self._multipliers = data, first, multipliers
         self.count = 0
-        # One entry for each stretch of closes with the same cash and positions.
-        self._starts: list[int] = []
-        self._cash: list[Decimal] = []
-        self._positions: list[Mapping[str, Decimal]] = []  # contracts times their multipliers
+        self._cash = _Steps[Decimal]()
+        self._accruals: dict[int, Accrual] = {}  # added to the step of cash with the same start
+        self._positions = _Steps[Mapping[str, Decimal]]()  # contracts times their multipliers
+        self._held: Mapping[str, Decimal] | None = None  # the latest positions, as they were given
         self._cursor: list[_Cursor] = []  # one at most
 
     def __getstate__(self) -> dict[str, Any]:
         return {**vars(self), "_cursor": []}
 
-    def change(self, cash: Decimal, positions: Mapping[str, Decimal]) -> None:
+    def change(self, cash: Decimal, held: Mapping[str, Decimal]) -> None:
         """Record the balance and positions that hold from the next close on."""
-        if multipliers := self._multipliers:
-            positions = {s: multiply(size, multipliers.get(s, 1)) for s, size in positions.items()}
-        self._starts.append(self.count)
-        self._cash.append(cash)
-        self._positions.append(positions)
+        self._cash.starts.append(self.count)
+        self._cash.values.append(cash)
+        if held is not self._held:
+            self._held = held
+            if multipliers := self._multipliers:
+                held = {s: multiply(size, multipliers.get(s, 1)) for s, size in held.items()}
+            self._positions.starts.append(self.count)
+            self._positions.values.append(held)
 
-    def extend(self, balances: Sequence[Decimal]) -> None:
-        """Add a close for each of these balances, with the positions of the last close."""
-        self._starts += range(self.count, self.count + len(balances))
-        self._cash += balances
-        self._positions += repeat(self._positions[-1], len(balances))
-        self.count += len(balances)
+    def accrue(self, cash: Decimal, accrual: Accrual, bars: int) -> None:
+        """Add closes with the positions of the last, over which this cash accrues."""
+        self._accruals[self.count] = accrual
+        self._cash.starts.append(self.count)
+        self._cash.values.append(cash)
+        self.count += bars
 
     def latest(self, cash: Decimal) -> Decimal:
         """This cash plus the holdings at the last close."""
-        return self._equity(cash, self._positions[-1], self.count - 1) if self.count else cash
+        if not self._held:
+            return cash
+        return self._equity(cash, self._positions.values[-1], self.count - 1)
 
     def at(self, bar: int) -> Decimal:
         """The equity at this close."""
-        stretch = bisect_right(self._starts, bar) - 1
-        return self._equity(self._cash[stretch], self._positions[stretch], bar)
+        return self._equity(self._balance(bar), self._positions.at(bar), bar)
+
+    def highest(self, start: int, stop: int) -> Decimal:
+        """The highest equity at these closes."""
+        floats = self._nearest(start, stop, with_holdings=True)
+        return max(self.at(start + bar) for bar in (floats == floats.max()).nonzero()[0].tolist())
 
     def point(self, bar: int) -> EquityPoint:
-        stretch = bisect_right(self._starts, bar) - 1
-        cash, positions = self._cash[stretch], self._positions[stretch]
+        cash, positions = self._balance(bar), self._positions.at(bar)
         holdings, time = self._equity(ZERO, positions, bar), self._data.index[self._first + bar]
         equity, contracts = add(cash, holdings), self.contracts(bar)
         cash = add(cash, total(contracts.values())) if contracts else cash
@@ -92,7 +125,7 @@ class EquityHistory:
 
     def contracts(self, bar: int) -> dict[str, Decimal]:
         """Return the value of each contract that was held at this close."""
-        positions, data = self._positions[bisect_right(self._starts, bar) - 1], self._data
+        positions, data = self._positions.at(bar), self._data
         return {
             symbol: multiply(
                 positions[symbol], data.decimals[data.marks[symbol][self._first + bar]]
@@ -102,24 +135,62 @@ class EquityHistory:
         }
 
     def balances(self) -> Floats:
-        return np.fromiter(map(float, self._cash), float).repeat(self._lengths())
+        return self._nearest(0, self.count, with_holdings=False)
 
     def equity(self) -> "pd.Series[Any]":
-        data, first, floats = self._data, self._first, array("d")
-        stretches = self._starts, self._lengths(), self._cash, self._positions
-        for start, bars, cash, positions in zip(*stretches, strict=True):
-            if bars == 1 and len(positions) < MANY_HOLDINGS:
-                worth = value(data, positions, first + start, cash) if positions else cash
-                floats.append(float(worth))
-            elif bars > 1 and not 0 < bars * len(positions) < MANY_PRICES:
-                floats.extend(equities(data, positions, first + start, cash, bars))
-            else:
-                for bar in range(start, start + bars):
-                    floats.append(float(self._equity(cash, positions, bar)))
-        return pd.Series(np.array(floats), data.index[first : first + self.count], name="equity")
+        index = self._data.index[self._first : self._first + self.count]
+        return pd.Series(self._nearest(0, self.count, with_holdings=True), index, name="equity")
 
-    def _lengths(self) -> list[int]:
-        return list(np.diff([*self._starts, self.count]).tolist())
+    def _balance(self, bar: int) -> Decimal:
+        step = bisect_right(self._cash.starts, bar) - 1
+        start, cash = self._cash.starts[step], self._cash.values[step]
+        accrual = self._accruals.get(start)
+        return add(cash, accrual.change(bar - start + 1)) if accrual else cash
+
+    @np.errstate(all="ignore")  # an overflow leaves a close in doubt
+    def _nearest(self, start: int, stop: int, with_holdings: bool) -> Floats:
+        """Return the nearest float to the equity, or the balance, at each of these closes."""
+        floats, most = np.empty(stop - start), 0
+        if with_holdings:
+            most = max(map(len, self._positions.between(start, stop)[0]), default=0)
+        step = max(CELLS // (most + 1), BARS_AHEAD)
+        for first in range(start, stop, step):
+            last = min(first + step, stop)
+            amounts = self._balances(first, last)
+            if most and (holdings := self._holdings(first, last)):
+                amounts = amounts.plus(holdings)
+            floats[first - start : last - start] = amounts.nearest()
+        exact = self.at if with_holdings else self._balance
+        for bar in np.isnan(floats).nonzero()[0].tolist():
+            floats[bar] = exact(start + bar)
+        return floats
+
+    def _balances(self, start: int, stop: int) -> Amounts:
+        cash, edges = self._cash.between(start, stop)
+        main, rest, _ = Amounts.of(cash).repeat(np.diff(edges))
+        if not self._accruals:
+            return Amounts(main, rest)
+        first = self._cash.starts[bisect_right(self._cash.starts, start) - 1]
+        changes = np.zeros(stop - start)
+        for step in self._accruals.keys() & [first, *edges[1:-1].tolist()]:
+            own = self._accruals[step].changes()[max(start - step, 0) : stop - step]
+            changes[max(step - start, 0) :][: len(own)] = own
+        return Amounts(main, rest + changes, abs(changes) * 2.0**-48)
+
+    def _holdings(self, start: int, stop: int) -> Amounts | None:
+        """Value the holdings at these closes. Return None if there are none."""
+        steps, edges = self._positions.between(start, stop)
+        if not (symbols := list(chain.from_iterable(steps))):
+            return None
+        counts, marks = list(map(len, steps)), self._data.marks
+        # Each holding of each step has a run of prices, and the runs are laid end to end.
+        starts, stops = edges[:-1].repeat(counts), edges[1:].repeat(counts)
+        runs = zip(symbols, (starts + self._first).data, (stops + self._first).data, strict=True)
+        prices = np.frombuffer(b"".join([marks[symbol][a:b] for symbol, a, b in runs]))
+        lengths = stops - starts
+        bars = np.arange(len(prices)) + (stops - start - lengths.cumsum()).repeat(lengths)
+        units = Amounts.of([size for held in steps for size in held.values()]).repeat(lengths)
+        return sums_of_products(units, prices, bars, stop - start)
 
     def _equity(self, cash: Decimal, positions: Mapping[str, Decimal], bar: int) -> Decimal:
         if len(positions) < MANY_HOLDINGS:
@@ -178,19 +249,8 @@ def value(data: MarketData, positions: Mapping[str, Decimal], tick: int, cash: D
 def values(data: MarketData, positions: Mapping[str, Decimal], tick: int) -> Iterator[Decimal]:
     """Yield the value of the positions at every close from `tick` on."""
     for start in range(tick, len(data.timeline), BARS_AHEAD):
-        yield from _exact(*_block(data, positions, start, start + BARS_AHEAD))
-
-
-def equities(
-    data: MarketData, positions: Mapping[str, Decimal], tick: int, cash: Decimal, bars: int
-) -> Iterator[float]:
-    """Yield cash plus the positions' value, as the nearest float, for `bars` closes from `tick`."""
-    if not positions:
-        return repeat(float(cash), bars)
-    stop, step = tick + bars, CELLS // len(positions) + 1
-    starts = range(tick, stop, step)
-    blocks = (_block(data, positions, start, min(start + step, stop)) for start in starts)
-    return chain.from_iterable(_nearest(*block, cash) for block in blocks)
+        sums, places = _block(data, positions, start, start + BARS_AHEAD)
+        yield from map(multiply, sums, repeat(ONE.scaleb(-places, EXACT)))
 
 
 def _block(
@@ -203,21 +263,6 @@ def _block(
     fits_int64 = prices.dtype != object and sum(map(abs, units)) * int(abs(prices).max()) < 2**63
     kind = np.int64 if fits_int64 else object
     return (np.array(units, kind) @ prices.astype(kind, copy=False)).tolist(), places + finer
-
-
-def _exact(sums: list[int], places: int) -> Iterator[Decimal]:
-    return map(multiply, sums, repeat(ONE.scaleb(-places, EXACT)))
-
-
-def _nearest(sums: list[int], places: int, cash: Decimal) -> Iterator[float]:
-    """Add cash to a block's values, and round to floats. Integer division rounds correctly."""
-    # Integer division raises past the largest float, so huge values go through Decimal.
-    if cash.adjusted() > 200 or max(map(abs, sums)) > 10**200:
-        return (float(EXACT.add(cash, worth)) for worth in _exact(sums, places))
-    finest = max(places, _places(cash))
-    scaled = map(operator.mul, sums, repeat(10 ** (finest - places)))
-    totals = map(operator.add, scaled, repeat(int(cash.scaleb(finest, EXACT))))
-    return map(operator.truediv, totals, repeat(10**finest))
 
 
 def _places(amount: Decimal) -> int:

@@ -1,14 +1,25 @@
 """The risk-free rate: what cash earns on the ledger, and what the Sharpe ratio deducts."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from decimal import Decimal
+from functools import cache
+from itertools import repeat, zip_longest
 from typing import Any, TypeAlias
 
 import numpy as np
 import pandas as pd
 
 from backtester.core.errors import UsageError
-from backtester.core.money import ONE, PROCEEDS_ROUNDING, WIDE, to_number, under
+from backtester.core.money import (
+    ONE,
+    PROCEEDS_ROUNDING,
+    WIDE,
+    ZERO,
+    exact,
+    subtract,
+    to_number,
+    under,
+)
 from backtester.core.times import DAY, format_time, to_nanos, to_timestamp
 from backtester.data.bar_table import Floats
 
@@ -59,14 +70,42 @@ class Interest:
 
     def __init__(self, rates: Rates, index: pd.DatetimeIndex) -> None:
         self._rates, self._steps = _in_force(rates, index), np.diff(to_nanos(index))
-        self._factors: dict[tuple[float, int], Decimal] = {}
+        self._factor = cache(_factor)
 
     def on(self, cash: Decimal, bar: int) -> Decimal:
         """Return the interest on `cash` from this bar to the next, rounded down to 12 digits."""
-        terms = self._rates.item(bar), self._steps.item(bar)
-        if terms not in self._factors:
-            self._factors[terms] = _factor(*terms)
-        return PROCEEDS_ROUNDING.multiply(cash, self._factors[terms])
+        factor = self._factor(self._rates.item(bar), self._steps.item(bar))
+        return PROCEEDS_ROUNDING.multiply(cash, factor)
+
+    @exact
+    def compound(
+        self, cash: Decimal, start: int, stop: int, fees: Iterable[Decimal]
+    ) -> tuple["Balances", Decimal]:
+        """Book the interest and any fee for each of these bars. Return the total interest too.
+
+        Each amount is rounded, and depends on those before it, so they are worked out in turn.
+        """
+        factors = map(self._factor, self._rates[start:stop].data, self._steps[start:stop].data)
+        balances, earned, times = [cash], ZERO, PROCEEDS_ROUNDING.multiply
+        for factor, fee in zip_longest(factors, fees):
+            if amount := times(cash, factor):
+                cash, earned = cash + amount, earned + amount
+            balances.append(cash := cash if fee is None else cash - fee)
+        return Balances(balances), earned
+
+
+class Balances:
+    """An Accrual, from the cash before a block of bars and at each of its closes."""
+
+    def __init__(self, balances: list[Decimal]) -> None:
+        self._balances = balances
+
+    def change(self, bars: int) -> Decimal:
+        return subtract(self._balances[bars], self._balances[0])
+
+    def changes(self) -> Floats:
+        exact = map(subtract, self._balances[1:], repeat(self._balances[0]))
+        return np.fromiter(map(float, exact), float)
 
 
 @under(WIDE)

@@ -2,11 +2,10 @@
 
 from collections.abc import Mapping, Sequence
 from decimal import ROUND_CEILING, ROUND_FLOOR, Decimal
-from itertools import accumulate
 
 import pandas as pd
 
-from backtester.accounting.equity import EquityCurve, EquityHistory
+from backtester.accounting.equity import Accrual, EquityCurve, EquityHistory
 from backtester.accounting.ledger import Adjustment, Ledger, Trade
 from backtester.core.errors import OrderError
 from backtester.core.money import EXACT, ZERO, add, fma, format_decimal, multiply, subtract, total
@@ -167,19 +166,24 @@ class Portfolio:
 
     def adjust(self, adjustment: Adjustment) -> None:
         self.balance = add(self.balance, adjustment.cash)
-        self._set_position(adjustment.symbol, adjustment.position_after)
+        if adjustment.position_after is self._positions.get(adjustment.symbol):
+            self._has_changed, self.clear_until = True, 0  # `held` stays the same object
+        else:
+            self._set_position(adjustment.symbol, adjustment.position_after)
         self.ledger.add_adjustment(adjustment)
 
     def pay_borrow(self, fee: Decimal) -> None:
         self.balance, self._has_changed = subtract(self.balance, fee), True
         self.borrow_paid = add(self.borrow_paid, fee)
 
-    def pay_and_mark(self, fees: Sequence[Decimal]) -> None:
-        """Do `pay_borrow` and `mark` for each fee in turn. The account must hold only shares."""
-        _, *balances = accumulate(fees, subtract, initial=self.balance)
-        self.balance, self._has_changed = balances[-1], True
-        self.borrow_paid = add(self.borrow_paid, total(fees))
-        self.closes.extend(balances)
+    def accrue_and_mark(
+        self, accrual: Accrual, bars: int, interest: Decimal, fees: Decimal
+    ) -> None:
+        """Book the interest and fees of a block of bars, and mark each close. Only for shares."""
+        self.closes.accrue(self.balance, accrual, bars)
+        self.balance, self._has_changed = add(self.balance, subtract(interest, fees)), True
+        self.interest = add(self.interest, interest)
+        self.borrow_paid = add(self.borrow_paid, fees)
 
     def earn_interest(self, amount: Decimal) -> None:
         if amount:
@@ -189,7 +193,8 @@ class Portfolio:
     def mark(self, closes: int = 1) -> None:
         """Add the present cash and positions to the equity curve, for this many closes."""
         if self._has_changed:
-            self._marked = self._marked or self._positions.copy()  # `held`, without its slow call
+            if self._marked is None:  # `held`, without its slow call
+                self._marked = self._positions.copy()
             self.closes.change(self.balance, self._marked)
             self._has_changed = False
             # Prices are above zero, so equity is too, unless something is owed.

@@ -19,16 +19,28 @@ SAFETY = 1e-9
 class Bounds(NamedTuple):
     """Amounts of money for each bar. The exact ones are certain to lie on the safe side."""
 
-    least: Floats  # equity at any moment of the bar
-    least_at_close: Floats
+    least: Floats  # equity at any moment of the bar at which it is checked
     most_at_close: Floats
-    spare: Floats  # the least equity beyond the maintenance margin
+    margin: Floats | float  # what `least` must pass, for there to be no margin call and no ruin
+
+
+class _Block(NamedTuple):
+    """What some positions are worth on each bar from `start`."""
+
+    held: Mapping[str, Decimal]
+    start: int
+    least: Floats
+    at_close: Floats
+    margin: Floats | None
+    size: float  # no sum of their values, without signs, is larger
+    has_shorts: bool
 
 
 class Screen:
     def __init__(self, data: MarketData, terms: AccountTerms, rates: Rates) -> None:
         self._data, self._terms = data, terms
-        self._prices: dict[tuple[str, bool], Floats] = {}
+        self._prices: dict[tuple[str, bool], memoryview] = {}
+        self._block: _Block | None = None  # kept, since a dividend changes only the cash
         # No yearly rate of interest and fees together can pass this. A loan may pay interest twice.
         yearly = list(rates.values()) if isinstance(rates, Mapping) else [rates or 0.0]
         self._on_cash = 2 * float(np.abs(np.log1p(yearly)).max())
@@ -39,36 +51,52 @@ class Screen:
     def bounds(
         self, balance: Decimal, held: Mapping[str, Decimal], start: int, stop: int
     ) -> Bounds:
-        """Bound the bars from `start`, at whose close this is the account, up to `stop`."""
-        terms, cash, count = self._terms, float(balance), stop - start
-        units = np.array([float(size) * float(terms.multiplier(s)) for s, size in held.items()])
-        rows = [self._worst_and_close(s, size > ZERO)[:, start:stop] for s, size in held.items()]
-        prices = np.array(rows).reshape(len(held), 2 * count)
-        size = abs(cash) + np.abs(units) @ np.abs(prices).max(axis=1) + 1
-        doubt = SAFETY * size
-        if rate := self._on_cash + self._on_shorts * (units.min(initial=0) < 0):
-            times = self._data.timeline[start:stop]
+        """Bound the bars from `start`, on which this is the account, up to `stop` or earlier."""
+        block, cash = self._block, float(balance)
+        if not block or block.held is not held or start + 1 >= block.start + len(block.least):
+            block = self._block = self._value(held, start, stop)
+        bars, size = slice(start - block.start, None), abs(cash) + block.size + 1
+        least, doubt = block.least[bars], SAFETY * size
+        if rate := self._on_cash + self._on_shorts * block.has_shorts:
+            times = self._data.timeline[start : start + len(least)]
             doubt = doubt + size * np.expm1((times - times[0]) * (1.01 * rate / YEAR))
-        equity = units @ prices + cash
-        spare = least = equity[:count] - doubt
-        if held and not terms.is_cash:
+        margin = 0.0 if block.margin is None else block.margin[bars]
+        return Bounds(least + (cash - doubt), block.at_close[bars] + (cash + doubt), margin)
+
+    def _value(self, held: Mapping[str, Decimal], start: int, stop: int) -> _Block:
+        terms, marks, count = self._terms, self._data.marks, stop - start
+        sizes, rows = list(map(float, held.values())), []
+        for symbol, size in held.items():
+            rows += self._in_bar(symbol, size > ZERO)[start:stop], marks[symbol][start:stop]
+        prices, units = np.frombuffer(b"".join(rows)).reshape(len(held), 2 * count), np.array(sizes)
+        margin = None
+        if not terms.is_cash:
+            units *= [float(terms.multiplier(symbol)) for symbol in held]
             # A position's margin is a fixed amount plus a multiple of its price. That multiple is
-            # at most its units, so the worst price for equity is the worst for what is spare too.
+            # at most its units, so the worst price for equity is the worst for a margin call too.
             fixed, at_one = (self._margins(held, price) for price in (ZERO, ONE))
-            spare = least - (at_one - fixed) @ prices[:, :count] - fixed.sum() * (1 + SAFETY)
-        return Bounds(least, equity[count:] - doubt, equity[count:] + doubt, spare)
+            margin = (at_one - fixed) @ prices[:, :count] + fixed.sum() * (1 + SAFETY)
+        worth, gross = units.dot(prices), float(abs(units).dot(abs(prices)).max())
+        least, has_shorts = np.minimum(worth[:count], worth[count:]), min(sizes, default=0) < 0
+        return _Block(held, start, least, worth[count:], margin, gross, has_shorts)
 
     def _margins(self, held: Mapping[str, Decimal], price: Decimal) -> Floats:
         needed = self._terms.maintenance_margin
         return np.array([float(needed({s: size}, lambda _: price)) for s, size in held.items()])
 
-    def _worst_and_close(self, symbol: str, is_long: bool) -> Floats:
-        """Return two rows over the timeline: a position's worst price, and its last close."""
-        if (symbol, is_long) not in self._prices:
+    def _in_bar(self, symbol: str, is_long: bool) -> memoryview:
+        """Return the price at which a position is checked within each bar of the timeline.
+
+        That is the open in a cash account, and the bar's worst price where margin may be called.
+        """
+        if (prices := self._prices.get((symbol, is_long))) is None:
             bars, timeline = self._data.by_symbol[symbol], self._data.timeline
-            worse, extreme = (np.minimum, "low") if is_long else (np.maximum, "high")
-            worst = worse(worse(bars.values["open"], bars.values["close"]), bars.values[extreme])
-            prices = self._prices[symbol, is_long] = np.array([self._data.marks[symbol]] * 2)
-            is_unbroken = symbol in self._data.unbroken
-            prices[0, slice(None) if is_unbroken else timeline.searchsorted(bars.times)] = worst
-        return self._prices[symbol, is_long]
+            own = bars.values["open"]
+            if not self._terms.is_cash:
+                worse, extreme = (np.minimum, "low") if is_long else (np.maximum, "high")
+                own = worse(worse(own, bars.values["close"]), bars.values[extreme])
+            if len(own) < len(timeline):
+                own, with_bars = np.array(self._data.marks[symbol]), own
+                own[timeline.searchsorted(bars.times)] = with_bars
+            prices = self._prices[symbol, is_long] = np.ascontiguousarray(own, float).data
+        return prices

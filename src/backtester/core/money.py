@@ -35,6 +35,7 @@ EXACT = _context(decimal.MAX_PREC, decimal.ROUND_HALF_EVEN)
 WIDE = _context(100, decimal.ROUND_HALF_EVEN)
 COST_ROUNDING = _context(12, decimal.ROUND_CEILING)
 PROCEEDS_ROUNDING = _context(12, decimal.ROUND_FLOOR)
+FLOAT_ROUNDING = _context(15, decimal.ROUND_HALF_EVEN)  # a float keeps this many digits whole
 ROUND_DOWN = _context(34, decimal.ROUND_DOWN)
 ROUND_UP = _context(34, decimal.ROUND_UP)
 

@@ -1,16 +1,17 @@
 """What it costs to hold positions through time: borrow fees, loan interest and funding."""
 
 from collections import defaultdict
+from collections.abc import Iterable
 from decimal import Decimal
 from typing import NamedTuple
 
-from backtester.accounting.equity import value
+from backtester.accounting.borrowing import BorrowFees, fee
+from backtester.accounting.equity import Accrual, value
 from backtester.accounting.interest import Interest
 from backtester.accounting.ledger import Adjustment
 from backtester.accounting.portfolio import Portfolio
 from backtester.core.money import (
     BASIS_POINT,
-    COST_ROUNDING,
     ZERO,
     add,
     exact,
@@ -18,11 +19,10 @@ from backtester.core.money import (
     multiply,
     subtract,
 )
-from backtester.core.times import DAY
 from backtester.execution.venue import Venue
 from backtester.markets.instruments import Perpetual
 
-_YEAR = Decimal(365 * DAY)
+BLOCK = 4096  # bars whose interest and fees are booked at once
 
 
 class _Payment(NamedTuple):
@@ -72,26 +72,38 @@ class Carry:
             earning = add(portfolio.cash, loan) if loan else portfolio.cash
             portfolio.earn_interest(interest.on(earning, bar))
         if owed:
-            portfolio.pay_borrow(_fee(owed, self._borrow_rate, nanos))
+            portfolio.pay_borrow(fee(owed, self._borrow_rate, nanos))
         if loan and margin:
             # A loan cheaper than cash would turn leverage itself into alpha.
             least = interest.on(loan, bar) if interest else ZERO
-            portfolio.pay_borrow(max(_fee(loan, margin.rate, nanos), least))
+            portfolio.pay_borrow(max(fee(loan, margin.rate, nanos), least))
 
     def hold(self, start: int, stop: int) -> None:
         """Carry the positions through the bars from `start` up to `stop`, and mark each close."""
         portfolio = self._portfolio
-        data, shorts, times = self._clock.data, portfolio.shorts, self._times
-        if not (self._interest or self._terms.margin or shorts):
+        if not (self._interest or self._terms.margin or portfolio.shorts):
             portfolio.mark(stop - start)
-        elif self._terms.is_cash and not self._interest:  # then no fee depends on the one before
-            ticks, rate = range(start - 1, stop - 1), self._borrow_rate
-            owed = ((value(data, shorts, t, ZERO).copy_abs(), t) for t in ticks)
-            portfolio.pay_and_mark([_fee(due, rate, times[t + 1] - times[t]) for due, t in owed])
+        elif self._terms.is_cash:
+            for tick in range(start - 1, stop - 1, BLOCK):
+                self._accrue_block(tick, min(tick + BLOCK, stop - 1))
         else:
             for tick in range(start - 1, stop - 1):
                 self.accrue(tick)
                 portfolio.mark()
+
+    def _accrue_block(self, start: int, stop: int) -> None:
+        """Do `accrue` for each of these ticks, and mark the next close, in a cash account."""
+        portfolio, bars = self._portfolio, stop - start
+        accrual: Accrual
+        each_fee: Iterable[Decimal] = ()
+        interest = paid = ZERO
+        if shorts := portfolio.shorts:
+            accrual = fees = BorrowFees(self._clock.data, shorts, self._borrow_rate, start, stop)
+            each_fee, paid = fees.each(), fees.change(bars).copy_negate()
+        if self._interest:
+            span = start - self._first, stop - self._first
+            accrual, interest = self._interest.compound(portfolio.balance, *span, each_fee)
+        portfolio.accrue_and_mark(accrual, bars, interest, paid)
 
     def before_fills(self) -> None:
         """Pay the funding that fell due on the positions carried into this bar."""
@@ -128,8 +140,3 @@ class Carry:
                     self._portfolio.adjust(
                         Adjustment(self._clock.now, symbol, "funding", cash, after, detail)
                     )
-
-
-def _fee(amount: Decimal, yearly_rate: Decimal, nanos: int) -> Decimal:
-    """Return the fee for `nanos` of calendar time, on a 365-day year, rounded up to 12 digits."""
-    return COST_ROUNDING.divide(multiply(amount, multiply(yearly_rate, nanos)), _YEAR)

@@ -8,101 +8,130 @@ not valued. The screen reads later prices, but decides only which bars are check
 import sys
 from collections.abc import Mapping
 from decimal import Decimal
-from functools import cached_property
 
 import numpy as np
 
-from backtester.accounting.equity import CELLS
-from backtester.accounting.screen import Bounds, Screen
-from backtester.core.money import ZERO, add
+from backtester.accounting.equity import BARS_AHEAD, CELLS
+from backtester.accounting.screen import Screen
+from backtester.core.money import ONE, ZERO, add, multiply, subtract
 from backtester.core.times import day_starts
-from backtester.data.bar_table import Floats, Positions
+from backtester.data.bar_table import Floats
 from backtester.execution.run_state import RunState
 
-WORTH_SCREENING = 3  # a screen costs about as much as valuing this many holdings exactly
-FIRST_BLOCK = 128  # bars; each further block with the same positions is four times as long
+WORTH_SCREENING = 8  # a screen costs about as much as valuing this many holdings exactly
+FIRST_BLOCK = 32  # bars; each further block with the same positions is four times as long
 
 
 class EquityWatch:
     def __init__(self, run: RunState, first: int) -> None:
-        self._run, self._portfolio, self._risk = run, run.portfolio, run.risk
+        self._venue, self._portfolio, self._risk = run.venue, run.portfolio, run.risk
         self._clock, self._terms, self._first = run.venue.clock, run.venue.terms, first
         self._screen = Screen(self._clock.data, self._terms, run.settings.risk_free)
         self._accrues = bool(run.settings.risk_free) or not self._terms.is_cash
-        self._day = first  # the first bar of the day whose starting equity the monitor has
-        self._held: Mapping[str, Decimal] | None = None  # at the last close that was checked
+        self._held: Mapping[str, Decimal] | None = None  # at the last check
         self._valued, self._block = 0, FIRST_BLOCK
-        self._unseen: tuple[int, Bounds] | None = None  # the last screen, with its first bar
+        drawdown, daily = run.risk.limits.max_drawdown, run.risk.limits.max_daily_loss
+        self._kept_of_peak = subtract(ONE, drawdown) if drawdown else ZERO
+        self._kept_of_day = subtract(ONE, daily) if daily else ZERO
+        self._day_starts = day_starts(self._clock.data.index) if daily else None
+        self._day = first  # the first bar of the day whose starting equity the monitor has
+        # The monitor has the exact peak of the closes before `_peak_until`. No close so far is
+        # above `_highest`, and that is enough to know until equity comes near a limit.
+        self._peak_until = first
+        self._screened: tuple[int, Floats] | None = None  # a first bar, and `_highest` from there
+        self._set_highest(run.risk.peak)
 
     def check_open(self) -> None:
         """Check the loss limits at the open, since a gap can pass one before anything fills."""
-        if self._risk.watches_losses:
-            self._catch_up()
-            worth = self._terms.worth(self._portfolio.held, self._run.venue.open)
-            self._risk.observe(self._clock.now, add(self._portfolio.balance, worth))
+        if self._risk.watches_losses and not self._screens_clear(held := self._portfolio.held):
+            equity = add(self._portfolio.balance, self._terms.worth(held, self._venue.open))
+            if equity < self._floor:
+                self._check_losses(equity)
 
     def check_close(self) -> bool:
         """Check the loss limits at the close. Return False if the account is ruined."""
-        portfolio, risk = self._portfolio, self._risk
-        if not (risk.watches_losses or portfolio.can_be_ruined or self._accrues):
+        portfolio, watches_losses = self._portfolio, self._risk.watches_losses
+        if not (watches_losses or portfolio.can_be_ruined or self._accrues):
             portfolio.clear_until = sys.maxsize
             return True
-        if (equity := portfolio.equity) <= ZERO:
+        if self._screens_clear(held := portfolio.held):
+            return True
+        if (equity := portfolio.closes.latest(portfolio.balance)) <= ZERO:
             return False
-        if risk.watches_losses:
-            self._catch_up()
-            risk.mark(self._clock.now, equity)
-        if (held := portfolio.held) is not self._held:
-            self._held, self._valued, self._block = held, 0, FIRST_BLOCK
-        self._valued += len(held)
+        if watches_losses:
+            if equity < self._floor:
+                self._check_losses(equity)
+            if equity > self._highest:
+                self._set_highest(equity)
         if not (held or self._accrues):  # its equity cannot move
             portfolio.clear_until = sys.maxsize
-        elif self._valued >= WORTH_SCREENING or not held:
-            self.look_ahead()
         return True
 
-    def look_ahead(self, bars: int = 0) -> None:
-        """After a close was checked, find how many of the coming bars need no check."""
-        portfolio, tick = self._portfolio, self._clock.tick
-        count = min(bars + 2 if bars else self._block, CELLS // (len(portfolio.held) + 1) + 2)
+    @np.errstate(all="ignore")  # an overflow leaves a bar in doubt
+    def look_ahead(self, bars: int) -> None:
+        """Find how many bars need no check, of about so many from the present one on."""
+        self._catch_up()
+        portfolio, tick, held = self._portfolio, self._clock.tick, self._portfolio.held
+        count = min(bars, max(CELLS // (len(held) + 1), BARS_AHEAD))
         stop = min(tick + count, len(self._clock.data.timeline))
-        with np.errstate(all="ignore"):  # an overflow leaves a bar in doubt
-            bounds = self._screen.bounds(portfolio.balance, portfolio.held, tick, stop)
-            is_clear = bounds.spare > 0
-            if self._risk.watches_losses:
-                is_clear &= bounds.least > self._floors(bounds.most_at_close)
-        is_clear[0] = True
-        portfolio.clear_until = tick + int(is_clear.argmin()) if not is_clear.all() else stop
-        self._unseen, self._valued = (tick, bounds), 0
-        self._block = 4 * count if portfolio.clear_until == stop else FIRST_BLOCK
+        least, closes, floors = self._screen.bounds(portfolio.balance, held, tick, stop)
+        if self._risk.watches_losses:
+            floors = np.maximum(floors, self._loss_floors(closes))
+        is_clear = least > floors
+        clear = len(least) if is_clear[doubtful := int(is_clear.argmin())] else doubtful
+        portfolio.clear_until, self._valued = tick + clear, 0
+        self._block = 4 * count if clear == len(least) else FIRST_BLOCK
 
-    def _floors(self, closes: Floats) -> Floats:
+    def _screens_clear(self, held: Mapping[str, Decimal]) -> bool:
+        """Screen from the present bar on, if that is worth its cost. Return whether it is clear."""
+        if self._screened or self._kept_of_day:
+            self._catch_up()
+        if held is not self._held:
+            self._held, self._valued, self._block = held, 0, FIRST_BLOCK
+        self._valued += len(held) or 1
+        if self._valued < WORTH_SCREENING:
+            return False
+        self.look_ahead(self._block)
+        return self._portfolio.clear_until > self._clock.tick
+
+    def _loss_floors(self, closes: Floats) -> Floats:
         """Return the equity at which a loss limit could trip, if closes were as high as these."""
-        risk, tick, floors = self._risk, self._clock.tick, np.zeros(len(closes))
-        if risk.limits.max_drawdown:
-            peaks = np.maximum(np.maximum.accumulate(closes), float(risk.peak))
-            floors = peaks * risk.kept_of_peak
-        if risk.limits.max_daily_loss:
-            before = self._day_starts[tick : tick + len(closes)] - 1 - tick
-            starts = np.where(before < 0, float(risk.day_start), closes[before.clip(0)])
-            floors = np.maximum(floors, starts * risk.kept_of_day)
-        return floors
+        tick = self._clock.tick
+        peaks = np.maximum(np.maximum.accumulate(closes), float(self._highest))
+        self._screened, floors = (tick, peaks), peaks * float(self._kept_of_peak)
+        if self._day_starts is None:
+            return floors
+        before = self._day_starts[tick : tick + len(closes)] - 1 - tick
+        starts = np.where(before < 0, float(self._risk.day_start), closes[before.clip(0)])
+        return np.maximum(floors, starts * float(self._kept_of_day))
 
     def _catch_up(self) -> None:
-        """Give the monitor the exact peak and day-start equity, as of the last bar's close."""
+        """Take in the closes that were not checked, up to the last bar's."""
+        tick, highest = self._clock.tick, self._highest
+        if self._screened:
+            (start, peaks), self._screened = self._screened, None
+            if tick > start:
+                bound = peaks.item(min(tick - start, len(peaks)) - 1)
+                is_finite = bound < np.inf  # which a NaN is not
+                highest = max(highest, Decimal(repr(bound))) if is_finite else self._exact_peak()
+        if self._day_starts is not None and (day := self._day_starts.item(tick)) > self._day:
+            self._day, self._risk.day_start = day, self._portfolio.closes.at(day - 1 - self._first)
+        self._set_highest(highest)
+
+    def _check_losses(self, equity: Decimal) -> None:
+        if self._kept_of_peak:
+            self._set_highest(self._exact_peak())
+        self._risk.observe(self._clock.now, equity)
+
+    def _exact_peak(self) -> Decimal:
         risk, tick = self._risk, self._clock.tick
-        if self._unseen:
-            (start, bounds), self._unseen = self._unseen, None
-            highest = max(bounds.least_at_close[: tick - start].max(), float(risk.peak))
-            for bar in (bounds.most_at_close[1 : tick - start] >= highest).nonzero()[0].tolist():
-                risk.note_close(self._equity_at(start + 1 + bar))
-        if risk.limits.max_daily_loss and (day := self._day_starts.item(tick)) > self._day:
-            self._day = day
-            risk.start_day(self._equity_at(day - 1))
+        if self._peak_until < tick:
+            closes = self._peak_until - self._first, tick - self._first
+            risk.peak = max(risk.peak, self._portfolio.closes.highest(*closes))
+            self._peak_until = tick
+        return risk.peak
 
-    def _equity_at(self, tick: int) -> Decimal:
-        return self._portfolio.closes.at(tick - self._first)
-
-    @cached_property
-    def _day_starts(self) -> Positions:
-        return day_starts(self._clock.data.index)
+    def _set_highest(self, highest: Decimal) -> None:
+        self._highest, self._floor = highest, multiply(highest, self._kept_of_peak)
+        if self._kept_of_day:
+            self._floor = max(self._floor, multiply(self._risk.day_start, self._kept_of_day))

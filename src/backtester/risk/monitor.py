@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 import pandas as pd
 
-from backtester.core.money import ONE, ZERO, multiply, subtract
+from backtester.core.money import ZERO
 from backtester.core.times import format_time
 from backtester.risk.limits import RiskLimits
 from backtester.risk.rules import (
@@ -42,19 +42,15 @@ def format_breaches(breaches: Sequence[Breach]) -> str:
 class RiskMonitor:
     """Applies the limits to a run. It is `active` if there are limits, or once it has tripped.
 
-    It need not see every close, so long as it is told the highest and each day's start.
+    It does not see every close. The caller brings `peak` and `day_start` up to date for `observe`.
     """
 
     def __init__(self, limits: RiskLimits | None, equity: Decimal) -> None:
         self.active = limits is not None
         self.limits = limits = limits or RiskLimits()
         self.tripped = RiskState.initial(limits, equity).tripped  # why the kill switch is on
-        losses = limits.max_drawdown, limits.max_daily_loss
-        self.watches_losses = any(losses) and not self.tripped
-        self._kept = [subtract(ONE, loss) if loss else ZERO for loss in losses]
-        self.kept_of_peak, self.kept_of_day = map(float, self._kept)
-        self.peak = equity
-        self.start_day(equity)
+        self.watches_losses = any((limits.max_drawdown, limits.max_daily_loss)) and not self.tripped
+        self.peak = self.day_start = equity
         self._orders: Counter[date] = Counter()
         self.breaches: list[Breach] = []
 
@@ -78,24 +74,8 @@ class RiskMonitor:
 
     def observe(self, now: pd.Timestamp, equity: Decimal) -> None:
         """Trip the kill switch if this equity is past a loss limit."""
-        if equity < self._floor and (loss := loss_past_limit(self.limits, self.state(now), equity)):
+        if loss := loss_past_limit(self.limits, self.state(now), equity):
             self.trip(now, *loss)
-
-    def mark(self, now: pd.Timestamp, equity: Decimal) -> None:
-        """Check the equity at a close, and record it. Later losses are measured from closes."""
-        if equity < self._floor:
-            self.observe(now, equity)
-        elif equity > self.peak:
-            self.note_close(equity)
-
-    def note_close(self, equity: Decimal) -> None:
-        self.peak = max(self.peak, equity)
-        self.start_day(self.day_start)
-
-    def start_day(self, equity: Decimal) -> None:
-        of_peak, of_day = self._kept
-        self.day_start = equity
-        self._floor = max(multiply(self.peak, of_peak), multiply(equity, of_day))
 
     def trip(self, now: pd.Timestamp | None, rule: str, reason: str) -> None:
         if not self.tripped:

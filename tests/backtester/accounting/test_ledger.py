@@ -51,10 +51,17 @@ def test_cash_can_be_paid_for_a_symbol_that_is_no_longer_held():
     assert (portfolio.cash, portfolio.positions) == (105, {})
 
 
+def held_through(data, held, cash, bars):
+    history = valuation.EquityHistory(data, 0, {})
+    history.change(cash, held)
+    history.count = bars
+    return history.equity().tolist()
+
+
 def test_round_and_unrounded_prices_are_valued_together():
     data = MarketData(market(AAA=[1.25] * 3, BBB=[1 / 3] * 3))
-    found = valuation.equities(data, {"AAA": D(4), "BBB": D(3)}, 0, D(10), 3)
-    assert list(found) == [float("15.9999999999999999")] * 3  # 10 + 5 + 3 x 0.3333333333333333
+    found = held_through(data, {"AAA": D(4), "BBB": D(3)}, D(10), 3)
+    assert found == [float("15.9999999999999999")] * 3  # 10 + 5 + 3 x 0.3333333333333333
 
 
 @pytest.mark.parametrize(
@@ -63,7 +70,7 @@ def test_round_and_unrounded_prices_are_valued_together():
 )
 def test_equity_runs_to_the_last_bar_and_past_the_largest_float(quantity, cash, equity):
     data = MarketData(market(AAA=[1.25] * 5))
-    assert list(valuation.equities(data, {"AAA": D(quantity)}, 0, D(cash), 5)) == [equity] * 5
+    assert held_through(data, {"AAA": D(quantity)}, D(cash), 5) == [equity] * 5
 
 
 def test_holdings_are_valued_exactly_in_a_context_with_no_room_for_cents():
