@@ -93,7 +93,10 @@ class DirectStrategy(ABC):
 
 
 class PlannedStrategy(ABC):
-    """A strategy that knows beforehand on which bars it acts, so the loop may jump the others."""
+    """A strategy that knows beforehand on which bars it acts, so the loop may jump the others.
+
+    The simulation's handlers are not called on those bars either.
+    """
 
     @abstractmethod
     def idle_bars(self) -> int:
@@ -242,7 +245,7 @@ class Simulation:
         clock, portfolio, stages = self.clock, self.portfolio, self._stages()
         tick, orders, first = self._next_tick, self.order_book, self.first
         accrues = bool(self.settings.risk_free or self.settings.margin)
-        skipper = None if self._handlers or self.carry.has_funding else _as_skipper(self.strategy)
+        skipper = None if self.carry.has_funding else _as_skipper(self.strategy, self._handlers)
         try:
             while tick < stop:
                 bar = next(self._bars)
@@ -332,10 +335,10 @@ def _require_dated(decision: object, now: pd.Timestamp) -> None:
         )
 
 
-def _as_skipper(strategy: Strategy) -> Skipper | None:
+def _as_skipper(strategy: Strategy, handlers: Mapping[str, Handler]) -> Skipper | None:
     """Return the strategy if it can tell when it will next act. One with an override cannot."""
     if isinstance(strategy, PlannedStrategy):
         return strategy
     method = getattr(strategy.on_market_event, "__func__", None)
-    is_ours = method in (Signal.on_market_event, BuyAndHold.on_market_event)
+    is_ours = not handlers and method in (Signal.on_market_event, BuyAndHold.on_market_event)
     return strategy if is_ours and isinstance(strategy, Signal | BuyAndHold) else None

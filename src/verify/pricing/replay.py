@@ -6,6 +6,7 @@ followed instead: it brings the position to the share of equity that it had in t
 """
 
 import math
+from bisect import bisect_right
 from collections import defaultdict
 from collections.abc import Mapping
 from dataclasses import replace
@@ -21,7 +22,7 @@ from backtester.markets.costs import Quote
 from backtester.markets.margin import Prices
 from backtester.results.result import Performance, with_fresh_models
 from backtester.settings import Settings
-from backtester.simulation import Simulation
+from backtester.simulation import PlannedStrategy, Simulation
 from verify.curves.curve import Curve
 from verify.pricing.fills import Fills
 from verify.pricing.terms import Bar, PricingTerms
@@ -45,12 +46,7 @@ def tradable_volume(data: MarketData) -> Floats:
     return np.where(~np.isnan(volume) & (volume > 0).any(axis=0), volume, np.inf)
 
 
-class _NoOrders:
-    def on_market_event(self, event: MarketEvent, data: DataHandle) -> None:
-        return None
-
-
-class _Replay:
+class _Replay(PlannedStrategy):
     """Takes the place of a simulation's matcher and strategy, and follows the given fills."""
 
     def __init__(
@@ -64,9 +60,7 @@ class _Replay:
         # The fills already reflect the risk limits, and whole lots could round a position away.
         settings = replace(with_fresh_models(settings), limits=None, fractional=True)
         settings = replace(settings, splits_contracts=True)
-        self.simulation = Simulation(
-            data, _NoOrders(), settings, fills=self._match, market=self._note_equity
-        )
+        self.simulation = Simulation(data, self, settings, fills=self._match)
         self.clock, self.portfolio = self.simulation.clock, self.simulation.portfolio
         self._fills, self._equity, self._terms = fills, equity, terms
         self._symbols, self._account = data.symbols, settings.account_terms
@@ -81,6 +75,16 @@ class _Replay:
         self._last_equity = float(settings.initial_cash)
         self._made: dict[int, float] = {}  # by symbol, the share of the position not denied
         self._behind: dict[int, float] = {}  # by symbol, a weight that thin volume has delayed
+        # A fill is sized from the equity at the close before it, so that bar is played too.
+        ticks = (fills.ticks - 1).tolist(), self._due, self._carried, self._left, self._rolled
+        self._played = [*sorted(set().union(*ticks)), len(data.timeline)]
+
+    def idle_bars(self) -> int:
+        tick = self.clock.tick
+        return 0 if self._behind else self._played[bisect_right(self._played, tick)] - tick - 1
+
+    def skip(self, bars: int) -> None:
+        """There is nothing to note, since it goes by the clock."""
 
     @exact
     def _match(self, bar: MarketEvent) -> None:
@@ -102,7 +106,7 @@ class _Replay:
         carry.before_close()
         self._restate(self._left.get(tick, {}), self.simulation.venue.close)
 
-    def _note_equity(self, bar: MarketEvent) -> None:
+    def on_market_event(self, event: MarketEvent, data: DataHandle) -> None:
         """Note the equity at this close, before the next bar's interest and actions change it."""
         if self._behind or self.clock.tick + 1 in self._due:
             self._last_equity = float(self.portfolio.equity)

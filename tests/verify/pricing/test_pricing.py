@@ -567,3 +567,25 @@ def test_an_edge_survives_a_fault_only_if_it_keeps_most_of_its_growth(bps, statu
     as_run, as_priced = (np.log1p(run["total_return"]) for run in check.evidence["runs"])
     assert check.evidence["runs"][1]["confidence"] > 0.95
     assert (check.status, as_priced > as_run / 2) == (status, status == "pass")
+
+
+@pytest.mark.parametrize(
+    "terms",
+    [
+        {"half_spreads": {0: 0.002}},
+        {"volume_cap": 2e-5},  # an order takes several bars
+        {"carried": {(50, 0): 1.1}, "left": {(130, 0): 0.7}, "rolled": frozenset({(170, 0)})},
+        {"carried": {(90, 0): 2.05}},  # the short doubles, and ruin follows on a later bar
+    ],
+    ids=["spread", "volume", "actions", "ruin"],
+)
+def test_jumping_over_idle_bars_gives_the_curve_of_playing_them_all(terms, monkeypatch):
+    bars = bars_of(np.full(240, 0.002), 0.001, np.random.default_rng(0))
+    evidence = seen(
+        bars, lambda df: np.repeat([0.9, -0.9, 0.5], 80), shorting=Shorting(300, 1), risk_free=0.02
+    )
+    jumped = replayed(evidence, **terms)
+    monkeypatch.setattr("verify.pricing.replay._Replay.idle_bars", lambda self: 0)
+    assert jumped.equity.tolist() == replayed(evidence, **terms).equity.tolist()
+    assert jumped.equity[-1] != evidence.curve.equity[-1]
+    assert (91 < len(jumped.equity) < 160) == ((90, 0) in terms.get("carried", ()))
