@@ -33,6 +33,7 @@ from verify.subjects.adapters.whole_file.layout import (
     TIME,
     FileLayout,
     guessed_layout,
+    headerless_layout,
     headers_for,
 )
 from verify.tables.columns import is_adjusted_close, name_of, owners_of
@@ -44,6 +45,8 @@ TEXT_READERS = ("read_csv", "read_table")
 NATIVE_READERS = ("read_parquet", "read_feather")
 OTHER_READERS = (*NATIVE_READERS, "read_pickle", "read_excel", "read_json", "ExcelFile")
 PATH_KEYWORDS = ("filepath_or_buffer", "path_or_buffer", "path_or_buf", "path", "io")
+# read_csv's options for how one file is written. A file that is not at hand is written plainly.
+FILE_OPTIONS = ("skiprows", "skipfooter", "decimal", "thousands", "dayfirst", "date_format")
 LIBRARIES = ("yfinance", "fix_yahoo_finance", "pandas_datareader")
 LEVELS = (100.0, 0.01, 1e6)  # of invented prices, far enough apart to cross any threshold
 
@@ -172,6 +175,8 @@ class Feed:
                 if name in OTHER_READERS:
                     return self._stored(file.stem, name, options)
                 text = self._text(file.stem, layout, name, options)
+                if layout is None:
+                    options = _for_a_plain_file(options)
                 return real(io.StringIO(text), *rest, **{**options, "compression": None})
 
             return read
@@ -201,9 +206,11 @@ class Feed:
             # A script that names symbols but no close expects a column of closes for each symbol.
             is_wide = not any(folded(word) in ("close", "adjclose") for word in self._words)
             named = list(self._frames) if is_wide and set(self._frames) & set(self._words) else []
-            layout = guessed_layout(
-                bars, self._headers(bars), separator[-1:].strip("+") or " ", named
-            )
+            separator, columns = separator[-1:].strip("+") or " ", _columns_named(options)
+            if columns is None:
+                layout = guessed_layout(bars, self._headers(bars), separator, named)
+            else:
+                layout = headerless_layout(bars, columns, separator, self._frames)
         wide = self._frames if layout.symbols[1:] else {}
         return layout.text(bars[~bars.index.duplicated()] if wide else bars, wide)
 
@@ -326,6 +333,24 @@ class _Workbook(contextlib.AbstractContextManager["_Workbook"]):
 class _InventedFacts(defaultdict[str, float]):
     def get(self, key: str, default: object = None) -> float:
         return self[key]
+
+
+def _columns_named(options: Mapping[str, Any]) -> list[str] | None:
+    """Return the name that read_csv will give each column, or None if it reads them from a row."""
+    if (names := options.get("names")) is None:
+        return [] if options.get("header", 0) is None else None
+    names, used = list(map(str, names)), options.get("usecols")
+    places = sorted(at for at in used if isinstance(at, int)) if isinstance(used, Iterable) else []
+    if len(places) != len(names):
+        return names
+    return [names[places.index(at)] if at in places else "" for at in range(places[-1] + 1)]
+
+
+def _for_a_plain_file(options: Mapping[str, Any]) -> dict[str, Any]:
+    plain = {name: value for name, value in options.items() if name not in FILE_OPTIONS}
+    if _columns_named(options) is not None:
+        return plain | {"header": None}
+    return plain | {"header": 0} if isinstance(options.get("header"), int) else plain
 
 
 def _named(bars: pd.DataFrame, headers: Mapping[str, str]) -> pd.DataFrame:

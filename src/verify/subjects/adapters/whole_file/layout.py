@@ -139,16 +139,41 @@ def guessed_layout(
     bars: pd.DataFrame, headers: Mapping[str, str], separator: str, symbols: Sequence[str]
 ) -> FileLayout:
     """With `symbols`, the file has a column of closes under each of those names."""
-    index = pd.DatetimeIndex(bars.index)
-    is_daily = index.tz is None and index.is_normalized
-    form = "%Y-%m-%d" if is_daily else "%Y-%m-%d %H:%M:%S"
-    cells = [(role, form if role == TIME else "", "") for role in headers]
+    cells = [(role, _iso_format(bars) if role == TIME else "", "") for role in headers]
     names = list(headers.values())
     if symbols:
         cells, names = [cells[0], *(("close", "", s) for s in symbols)], [headers[TIME], *symbols]
     heading = io.StringIO()
     csv.writer(heading, delimiter=separator, lineterminator="").writerow(names)
     return FileLayout([heading.getvalue()], cells, separator)
+
+
+def headerless_layout(
+    bars: pd.DataFrame, names: Sequence[str], separator: str, symbols: Collection[str]
+) -> FileLayout:
+    """Return a file with no header, whose columns hold what the script's `names` for them mean.
+
+    If they name no close, the columns are a time and the five fields, or a time and a close.
+    """
+    roles = [name if name in bars or name in symbols else _role([name]) for name in names]
+    if not {"close", ADJUSTED, *symbols} & set(roles):
+        roles = [TIME, "close"] if len(names) == 2 else [TIME, *FIELDS, *[""] * len(names)]
+        roles = roles[: len(names) or 1 + len(FIELDS)]
+    elif TIME not in roles:  # pandas takes a first column that has no name as the index
+        roles = [TIME, *(roles if roles[0] else roles[1:])]
+    forms = iter(["%Y-%m-%d", "%H:%M:%S"] if roles.count(TIME) == 2 else [])
+    cells = [
+        ("close", "", role)
+        if role in symbols
+        else (role, next(forms, _iso_format(bars)) if role == TIME else "", "")
+        for role in roles
+    ]
+    return FileLayout([], cells, separator)
+
+
+def _iso_format(bars: pd.DataFrame) -> str:
+    index = pd.DatetimeIndex(bars.index)
+    return "%Y-%m-%d" if index.tz is None and index.is_normalized else "%Y-%m-%d %H:%M:%S"
 
 
 def _has_digit(cell: str) -> bool:
