@@ -6,13 +6,14 @@ from decimal import Decimal
 
 import pytest
 
-from backtester import Agent, Dividend, ProbationError, RiskLimits, UsageError
+from backtester import Agent, Dividend, GuardedTools, ProbationError, RiskLimits, UsageError
 from backtester.agents.masks import Masks
 from backtester.agents.replay.cassette import Cassette
 from backtester.data.files import ReadOptions
-from fuzzing import TARGETS, attempt
+from fuzzing import TARGETS, attempt, servers
 from fuzzing.readers import BARS, CERTIFICATE, PARAMS, REPORT, SEED, STRATEGY
 from helpers import engine
+from sandbox_helpers import loopback
 from verify import Certificate, CertificateError, GateError, keygen, recheck, require_pass
 from verify.certificates.certificate import id_of, sealed
 from verify.cli.input_files import actions_in, read_limits
@@ -23,10 +24,11 @@ def read_actions(path):
     return actions_in(path, ReadOptions())
 
 
-SLOW = ("forged_recheck", "saved_report", "replay", "tools_")
+SLOW = ("forged_recheck", "saved_report", "replay", "tools_", *servers.TARGETS)
+MARKS = {"optuna_study": pytest.mark.heavy, **dict.fromkeys(servers.TARGETS, loopback)}
 
 
-@pytest.mark.parametrize("name", TARGETS)
+@pytest.mark.parametrize("name", [pytest.param(n, marks=MARKS.get(n, ())) for n in TARGETS])
 def test_odd_input_gives_a_result_or_one_of_our_errors_and_never_a_pass(name):
     for seed in range(2 if name.startswith(SLOW) else 14):
         attempt(name, seed)
@@ -35,6 +37,7 @@ def test_odd_input_gives_a_result_or_one_of_our_errors_and_never_a_pass(name):
 @pytest.mark.parametrize(
     ("name", "seed"),
     [
+        pytest.param("optuna_study", 7, id="a damaged trial", marks=pytest.mark.heavy),
         pytest.param("actions", 70041, id="a date outside the calendar"),
         pytest.param("saved_report", 70038, id="prices said to be in the time column"),
         pytest.param("forged_recheck", 110015, id="a window past the last bar"),
@@ -136,3 +139,23 @@ def test_a_name_may_start_with_a_tilde(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     Certificate(CERTIFICATE).save("~draft.json")
     assert Certificate.load("~draft.json").id == CERTIFICATE["id"]
+
+
+@pytest.mark.parametrize(
+    ("first", "terms", "refusal"),
+    [
+        ("# coding: hex", 1, "not valid Python"),
+        ("", 400, "from line 2 on is nested too deeply"),
+        ("", 20_000, "not valid Python"),
+    ],
+)
+def test_code_that_cannot_be_read_is_refused_in_words(tmp_path, first, terms, refusal):
+    (path := tmp_path / "mine.py").write_text(f"{first}\ndef signal(df): return 0{' + 0' * terms}")
+    with pytest.raises(GateError, match=refusal) as caught:
+        require_pass(Certificate(CERTIFICATE), path)
+    assert "could not be checked" not in str(caught.value)
+
+
+def test_arguments_nested_too_deeply_do_not_crash_the_guard(tmp_path):
+    tools = GuardedTools(print, RiskLimits(), state=tmp_path / "guard.db")
+    assert tools.call("place_order", "[" * 3000)["error"]["code"] == "invalid_arguments"

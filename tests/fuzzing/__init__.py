@@ -1,4 +1,4 @@
-"""Damaged and odd inputs for every reader. test_robustness.py and benchmarks/fuzz.py run them.
+"""Damaged and odd inputs for readers and servers, run by test_robustness.py and benchmarks/fuzz.py.
 
 A target takes a seeded Random and an empty folder. It may raise a ProbationError and nothing else.
 """
@@ -8,9 +8,9 @@ import tempfile
 from pathlib import Path
 
 from backtester import ProbationError
-from fuzzing import readers, tools
+from fuzzing import readers, scripts, servers, tools
 
-TARGETS = {**readers.TARGETS, **tools.TARGETS}
+TARGETS = {**readers.TARGETS, **scripts.TARGETS, **tools.TARGETS, **servers.TARGETS}
 
 
 def attempt(name, seed):

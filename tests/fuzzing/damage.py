@@ -70,7 +70,7 @@ def spoiled(rng, content):
     if rng.random() < 0.3:
         return damaged(rng, content)
     for _ in range(rng.choice([1, 1, 2, 3])):
-        word = rng.choice(list(re.finditer(rb"[\w.:-]+", content)))
+        word = rng.choice([*re.finditer(rb"[\w.:-]+", content)] or [re.match(b"", content)])
         content = content[: word.start()] + encoded(rng.choice(TEXTS)) + content[word.end() :]
     return content
 

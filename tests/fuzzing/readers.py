@@ -2,9 +2,11 @@
 
 import contextlib
 import gzip
+import hashlib
 import io
 import json
 import shutil
+import tempfile
 import zipfile
 from dataclasses import replace
 from datetime import UTC, datetime
@@ -15,15 +17,24 @@ import numpy as np
 import pandas as pd
 from click.testing import CliRunner
 
-from backtester import Agent, LiveGuard, MarketData, Model, RiskLimitError, RiskLimits
+from backtester import Agent, GuardState, LiveGuard, MarketData, Model, RiskLimitError, RiskLimits
 from backtester.agents.masks import Masks
 from backtester.agents.replay.cassette import Cassette
 from backtester.agents.sandbox.files import AgentFiles
 from backtester.agents.sandbox.hiding import Hiding
+from backtester.agents.sandbox.workspace import Workspace
 from backtester.data.files import ReadOptions
 from fuzzing.damage import TEXTS, alter_database, altered, damaged, encoded, odd, spoiled
-from helpers import FIXTURES, buy, day, engine, market
-from verify import Certificate, GateError, keygen, monitor, recheck, require_pass
+from helpers import FIXTURES, buy, day, engine, market, sell
+from verify import (
+    Certificate,
+    GateError,
+    count_optuna_trials,
+    keygen,
+    monitor,
+    recheck,
+    require_pass,
+)
 from verify.certificates.certificate import id_of, sealed
 from verify.certificates.record import opened
 from verify.certificates.signing import load_key
@@ -110,6 +121,24 @@ def prices_csv(rng, folder):
     options = rng.choice([{}, {}, {"dayfirst": True}, {"adjust": True}, {"timezone": "Asia/Tokyo"}])
     path = written(folder / "prices.csv", content)
     require_sound(MarketData.from_csv(path, keep_headers=rng.random() < 0.5, **options))
+
+
+@target
+def prices_folder(rng, folder):
+    """A file for each symbol, with the splits and dividends that it states."""
+    for symbol, bars in FRAME.groupby("symbol"):
+        split = np.where(bars["close"] == 51, 2, 0)
+        stated = bars.drop(columns="symbol").assign(dividends=0.25 * (split == 0), splits=split)
+        content = stated.to_csv(index=False).encode()
+        content = spoiled(rng, content) if rng.random() < 0.6 else content
+        if rng.random() < 0.8:
+            written(folder / f"{symbol}.csv", content)
+            continue
+        with zipfile.ZipFile(path := folder / f"{symbol}.zip", "w") as archive:
+            archive.writestr(zipfile.ZipInfo(f"{symbol}.csv"), content, zipfile.ZIP_DEFLATED)
+        damage_file(rng, path)
+    require_sound(data := MarketData.from_csv(folder, adjust=rng.random() < 0.2))
+    repr(engine(data, {}).run())
 
 
 @target
@@ -340,6 +369,22 @@ def saved_report(rng, folder):
 
 
 @target
+def saved_version_2(rng, folder):
+    report = shutil.copytree(FORMATS / rng.choice(["report-2", "report-2-funding"]), folder / "a")
+    tables = sorted(report.glob("*.parquet"))
+    damage_file(rng, rng.choice([*[report / saving.MANIFEST] * 9, *tables]))
+    bars, options = saving.load_bars(report), saving.load_options(report)
+    data_digest(bars)
+    repr(engine(bars, {}, **options).run())
+
+
+@target
+def forged_recheck_2(rng, folder):
+    bars, _ = saved_bars()
+    repr(recheck(forged(rng, folder, CERTIFICATE), STRATEGY, bars, timeout=None))
+
+
+@target
 def replay(rng, folder):
     project = shutil.copytree(FIXTURES / "replay-v1", folder / "project")
     path = project / "saved" / replay_folder.MANIFEST
@@ -411,6 +456,65 @@ def guard_state(rng, folder):
         guard(10_000).place(buy(1)(day(1)))
     assert not sent
     guard(10_000).observe()
+
+
+@target
+def guard_log(rng, folder):
+    """A state of either version, as its owner and the monitor read it."""
+    path = Path(shutil.copy(FORMATS / rng.choice(["guard-state-1.db", "guard-state-2.db"]), folder))
+    state = GuardState(damage_file(rng, path))
+    json.dumps([state.status(), *state.log()])
+    json.dumps(monitor(APPROVED, log=state.log()).to_dict(), allow_nan=False)
+
+
+@target
+def guard_account(rng, folder):
+    """No account gets an order in a forbidden symbol through, or stops the guard with a crash."""
+    sent, now = [], "2024-01-02T12:00:00+00:00"
+    working = {"symbol": "AAA", "side": "sell", "qty": 2, "filled": 1, "limit": 101, "id": "a"}
+    account = {"cash": 500, "equity": 1_000, "previous_equity": 990, "as_of": {"AAA": now}}
+    account |= {"positions": rng.choice([{"AAA": 5}, [{"symbol": "AAA", "qty": 5}]])}
+    account |= {"open_orders": [working | {"oco": "b"}], "prices": {"AAA": 100, "BBB": 100}}
+    guard = LiveGuard(
+        sent.append,
+        RiskLimits(allowed_symbols=["AAA"], max_gross_exposure=1, max_daily_loss=0.5),
+        account=lambda: altered(rng, account),
+        state=folder / "guard.db",
+        clock=lambda: now,
+    )
+    for order in (buy(1), buy(1, "BBB"), sell(1), buy(1)):
+        with contextlib.suppress(RiskLimitError):
+            guard.place(order(day(1)))
+    assert all(order.symbol == "AAA" for order in sent)
+    json.dumps(GuardState(folder / "guard.db").status())
+    guard.observe()
+
+
+@target
+def saved_scratch(rng, folder):
+    whole = (FORMATS / "scratch-1.zip").read_bytes()
+    sha256 = hashlib.sha256(whole).hexdigest()
+    saved = written(folder / f"{sha256}.zip", damaged(rng, whole))
+    Workspace(folder / "new", AgentFiles(folder, [], {})).restore(folder, sha256)
+    assert saved.read_bytes() == whole
+
+
+@cache
+def optuna_database():
+    import optuna
+
+    optuna.logging.set_verbosity(optuna.logging.ERROR)
+    with tempfile.TemporaryDirectory() as folder:
+        study = optuna.create_study(study_name="trend", storage=f"sqlite:///{folder}/a.db")
+        study.optimize(lambda trial: trial.suggest_int("n", 2, 50), 3)
+        return Path(folder, "a.db").read_bytes()
+
+
+@target
+def optuna_study(rng, folder):
+    path = written(folder / "optuna.db", optuna_database())
+    rng.choice([damage_file, alter_database])(rng, path)
+    count_optuna_trials("trend", f"sqlite:///{path}")
 
 
 @target

@@ -86,7 +86,7 @@ def editable_files(contents: Mapping[Path, bytes]) -> dict[Path, EditableFile]:
     """Leave out a file that does not decode, since it could not be written back as it was."""
     files = {}
     for path, content in contents.items():
-        with contextlib.suppress(SyntaxError, UnicodeError):
+        with contextlib.suppress(SyntaxError, UnicodeError, LookupError):
             files[path] = EditableFile(content, path.suffix.lower() == ".ipynb")
     return files
 

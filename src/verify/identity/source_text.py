@@ -18,6 +18,7 @@ from pathlib import Path
 from types import CodeType, FunctionType
 from typing import Any
 
+from backtester.core.errors import UsageError
 from backtester.isolation.origin import is_user_file
 from backtester.isolation.reach import nested_code, operands
 
@@ -26,6 +27,8 @@ SCAFFOLDING = {"PUSH_NULL", "NOP", "EXTENDED_ARG"}
 JUMPS = {*dis.hasjrel, *dis.hasjabs}
 STARRED = inspect.CO_VARARGS | inspect.CO_VARKEYWORDS
 
+# What decoding and compiling a file can raise, as for an unknown encoding or very deep nesting.
+NOT_PYTHON = (SyntaxError, ValueError, LookupError, RecursionError, MemoryError)
 IMPORTERS = {"import_module", "__import__"}
 
 
@@ -47,7 +50,13 @@ def _source_of(definition: ast.AST) -> str:
 
 def unparsed(tree: ast.AST) -> str:
     """Return a syntax tree as ASCII text, since what `ast.unparse` escapes varies by version."""
-    text = ast.unparse(_FormatsAsCalls().visit(copy.deepcopy(tree)))
+    try:
+        text = ast.unparse(_FormatsAsCalls().visit(copy.deepcopy(tree)))
+    except RecursionError:
+        raise UsageError(
+            f"The code from line {getattr(tree, 'lineno', 1)} on is nested too deeply to be read, "
+            "as a sum of hundreds of terms is. Split it into several statements."
+        ) from None
     return text.encode("ascii", "backslashreplace").decode()
 
 
@@ -113,7 +122,7 @@ def _definitions(text: str) -> tuple[dict[tuple[int, str], list[ast.AST]], dict[
             # A notebook compiles statement by statement, which gives other bytecode than a file.
             units = [tree, *(ast.Module([statement], []) for statement in tree.body)]
             compiled = [compile(unit, "<source>", "exec", dont_inherit=True) for unit in units]
-    except (SyntaxError, ValueError):
+    except NOT_PYTHON:
         return {}, {}
     nodes: dict[tuple[int, str], list[ast.AST]] = {}
     for node in ast.walk(tree):
@@ -168,7 +177,7 @@ def _parsed(content: bytes) -> tuple[str, list[str]]:
     try:
         with warnings.catch_warnings(action="ignore"):
             tree = ast.parse(content)
-    except (SyntaxError, ValueError):
+    except NOT_PYTHON:
         return content.hex(), []
     names = []
     for node in ast.walk(tree):

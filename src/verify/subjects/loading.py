@@ -21,6 +21,7 @@ from backtester.isolation.origin import is_user_module
 from backtester.isolation.snapshot import Snapshot, SnapshotError, add_spec, swapped_modules
 from backtester.results.result import name_of
 from verify.identity.documents import is_agent
+from verify.identity.source_text import NOT_PYTHON
 from verify.inspection.lint.cells import parse, read_cells
 from verify.subjects.crash import Crash
 
@@ -122,7 +123,7 @@ class FileSource:
             raise LoadError(
                 f"Cannot read {file}: {error.strerror}. Give file.py or file.py:name."
             ) from None
-        except (SyntaxError, ValueError) as error:
+        except NOT_PYTHON as error:
             raise LoadError(f"{file} is not valid Python: {error}.") from None
         # The texts of the user's own modules that it imports, directly or not, by path.
         self.imported = self._find_imported()
@@ -235,7 +236,7 @@ class FileSource:
             for new in (f for f in dict.fromkeys(near) if f not in found and f.is_file()):
                 found.append(new)
                 texts[new] = ""
-                with contextlib.suppress(OSError, SyntaxError, ValueError):
+                with contextlib.suppress(OSError, *NOT_PYTHON):
                     texts[new] = importlib.util.decode_source(new.read_bytes())
         return {file: texts[file] for file in found[1:]}
 
@@ -302,7 +303,7 @@ def _send_by_value(module: ModuleType) -> None:
 
 def _tree(text: str) -> ast.Module:
     """A module that does not parse is empty here, and raises its own error if it is imported."""
-    with contextlib.suppress(SyntaxError, ValueError), warnings.catch_warnings(action="ignore"):
+    with contextlib.suppress(*NOT_PYTHON), warnings.catch_warnings(action="ignore"):
         return ast.parse(text)
     return ast.Module([], [])
 

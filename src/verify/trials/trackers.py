@@ -43,7 +43,10 @@ def count_optuna_trials(study: object, storage: str | None = None) -> int:
             raise _unreadable(f"the Optuna study {study!r}", error) from None
     if not isinstance(found, optuna.Study):
         raise UsageTypeError("Pass an Optuna Study, or its name and the URL of its storage.")
-    count = sum(trial.state.name != "WAITING" for trial in found.get_trials(deepcopy=False))
+    try:
+        count = sum(trial.state.name != "WAITING" for trial in found.get_trials(deepcopy=False))
+    except Exception as error:
+        raise _unreadable(f"the Optuna study {found.study_name!r}", error) from None
     return _at_least_one(count, f"The Optuna study {found.study_name!r}")
 
 

@@ -11,43 +11,14 @@ import pytest
 
 from backtester import UsageError
 from backtester.data.synthetic import planted_trend, random_walk
+from verifier_desk import MODELS, NOISE, TREND, Desk
 from verify import Journal, keygen, recheck
-from verify.cli.mcp import OwnerFlags
-from verify.cli.options import ModelFlags, Prices
+from verify.cli.options import ModelFlags
 from verify.identity.hashes import model_digests
 from verify.mcp.replies import Outlook
 from verify.mcp.tools import require_valid, tool_schemas
-from verify.mcp.verifier import Verifier
 
-TREND = "def signal(df, n=5):\n    return df['close'] > df['close'].shift(n)\n"
 PEEK = TREND.replace("df['close'] >", "df['close'].shift(-1) >")
-NOISE = random_walk(120, seed=3)
-MODELS = ModelFlags("1", "1", limits={"max_gross_exposure": 2, "max_drawdown": 0.9})
-
-
-class Desk:
-    """An owner's folder and an agent's. Each `Desk` on the same folder is a restart."""
-
-    def __init__(
-        self, folder, bars=NOISE, sandbox=False, holdout="40", models=MODELS, more=None, **flags
-    ):
-        self.root, self.prices, self.journal = (folder / n for n in ("agent", "p.csv", "t.db"))
-        self.root.mkdir(exist_ok=True, parents=True)
-        bars.to_csv(self.prices, index=False)
-        options = {"timeout": 60, "max_calls": 10, "journal": self.journal}
-        options |= ({"holdout": holdout} if holdout else {}) | (more or {})
-        owner = OwnerFlags(self.root, sandbox=sandbox, **flags)
-        terms = owner.terms(models, Prices(self.prices), options)
-        if not sandbox:
-            probing = replace(terms.whole.probing, timeout=None)
-            terms = replace(terms, whole=replace(terms.whole, probing=probing))
-        self.verifier = Verifier(terms, folder)
-
-    def __call__(self, tool, code=None, **arguments):
-        if code is not None:
-            (self.root / "s.py").write_text(code)
-            arguments["strategy"] = "s.py"
-        return json.loads(json.dumps(self.verifier.answer(tool, arguments), allow_nan=False))
 
 
 def test_a_leak_comes_with_its_file_line_code_and_fix_in_a_short_reply(tmp_path):

@@ -2,7 +2,6 @@
 
 import contextlib
 import inspect
-import json
 import os
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from datetime import timedelta
@@ -20,7 +19,7 @@ from backtester.agents.profiles.common import invalid
 from backtester.agents.sandbox.agent import Sandboxed
 from backtester.agents.session import AgentThread, ExternalAgent
 from backtester.agents.tools.client import Tools, schemas
-from backtester.agents.tools.spec import Json, ToolError
+from backtester.agents.tools.spec import Json, ToolError, strict_json
 from backtester.core.errors import UsageError, UsageTypeError
 from backtester.core.paths import to_path
 from backtester.core.times import to_duration
@@ -256,7 +255,7 @@ def _as_dict(arguments: object) -> Json:
     """Return the arguments as a new dict, so that they cannot change after they are checked."""
     if isinstance(arguments, str):
         with contextlib.suppress(ValueError):
-            arguments = json.loads(arguments.strip() or "{}")
+            arguments = strict_json(arguments.strip() or "{}")
     if not isinstance(arguments, Mapping | None):
         raise invalid("The arguments must be a JSON object.")
     return dict(arguments or {})

@@ -11,7 +11,7 @@ from typing import Any, Self
 
 import pandas as pd
 
-from backtester.agents.tools.spec import Json
+from backtester.agents.tools.spec import Json, strict_json
 from backtester.core.errors import UsageError
 from backtester.core.paths import FilePath, to_path
 from backtester.core.writing import append, write_atomically
@@ -182,8 +182,8 @@ def _records(text: str, file: Path) -> Iterator[tuple[int, Any]]:
     for number, line in enumerate(lines, 1):
         try:
             if line.strip():
-                yield number, json.loads(line, parse_constant=int)  # which refuses NaN
-        except (ValueError, RecursionError):
+                yield number, strict_json(line)
+        except ValueError:
             if number < len(lines) or number == 1:
                 yield number, None
 

@@ -5,6 +5,7 @@ A call is recorded as `{"path", "body"}`. Its reply is `{"status", "body"}`, or 
 """
 
 import json
+import math
 import os
 import re
 from collections.abc import Callable, Collection, Iterable, Mapping
@@ -187,9 +188,18 @@ def _posted(endpoint: ChatEndpoint, path: str, body: Json, given: Mapping[str, s
 def _called(model: Model, body: Json) -> Json:
     """Ask a Model of the user's own, which gives whole replies. A stream is made of one chunk."""
     request = {name: value for name, value in body.items() if not name.startswith("stream")}
-    reply = model.ask(request)
-    if not body.get("stream"):
-        return {"status": 200, "body": reply}
+    try:
+        reply = dict(_parsed(json.dumps(model.ask(request))))
+        given = {"events": _as_stream(reply)} if body.get("stream") else {"body": reply}
+    except (TypeError, ValueError, LookupError, AttributeError) as error:
+        raise ModelError(
+            f"The reply of {model.id} is not a chat completion in plain JSON ({error!r}). "
+            'Return one such as {"choices": [{"message": {"role": "assistant", "content": ""}}]}.'
+        ) from None
+    return {"status": 200, **given}
+
+
+def _as_stream(reply: Json) -> list[Json]:
     choices = []
     for at, choice in enumerate(reply.get("choices", ())):
         delta = dict(choice["message"])
@@ -197,7 +207,7 @@ def _called(model: Model, body: Json) -> Json:
             delta["tool_calls"] = [{"index": index, **call} for index, call in enumerate(calls)]
         choices.append({"index": at, "delta": delta, "finish_reason": choice.get("finish_reason")})
     chunk = reply | {"object": "chat.completion.chunk", "choices": choices}
-    return {"status": 200, "events": [{"data": chunk}, {"data": "[DONE]"}]}
+    return [{"data": chunk}, {"data": "[DONE]"}]
 
 
 def _denied(what: str) -> Json:
@@ -242,8 +252,11 @@ def _ids(reply: Json) -> set[str]:
 
 
 def _parsed(text: str) -> Any:
+    """Parse a reply. A number that no cassette could hold, such as -Infinity, stays as text."""
     try:
-        return json.loads(text, parse_constant=str)
+        return json.loads(
+            text, parse_constant=str, parse_float=lambda s: s if math.isinf(float(s)) else float(s)
+        )
     except (ValueError, RecursionError):
         return text
 

@@ -1,5 +1,7 @@
 """The definition of a tool, and of a profile: one broker's tools and result formats."""
 
+import json
+import math
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -11,6 +13,20 @@ Json: TypeAlias = dict[str, Any]
 
 TEXT = {"type": "string", "maxLength": 200}
 AMOUNT = {"type": ["number", "string"], "maxLength": 40}
+
+
+def strict_json(text: str | bytes) -> Any:
+    """Parse JSON that can be written out again. Raises ValueError for NaN or 1e999 too."""
+
+    def finite(spelling: str) -> float:
+        if not math.isfinite(number := float(spelling)):
+            raise ValueError(f"{spelling} is not a finite number")
+        return number
+
+    try:
+        return json.loads(text, parse_float=finite, parse_constant=finite)
+    except RecursionError:
+        raise ValueError("it is nested too deeply") from None
 
 
 class ToolError(ProbationError):

@@ -5,6 +5,7 @@ file as a script.
 """
 
 import json
+import re
 import socket
 import sys
 from typing import IO
@@ -74,10 +75,10 @@ def main(file: str) -> int:
 
 
 def _parts(url: str) -> tuple[int, str]:
-    port, _, path = url.removeprefix("http://127.0.0.1:").partition("/")
-    if not 0 < int(port) < 2**16:
-        raise ValueError(port)
-    return int(port), path
+    found = re.fullmatch(r"http://127\.0\.0\.1:([0-9]+)/([!-~]*)", url)
+    if not (found and 0 < int(found[1]) < 2**16):
+        raise ValueError(url)
+    return int(found[1]), found[2]
 
 
 def _too_late(message: bytes) -> bytes:

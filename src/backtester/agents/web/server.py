@@ -29,7 +29,7 @@ from http.server import BaseHTTPRequestHandler
 from typing import Any, NamedTuple
 from urllib.parse import parse_qsl, unquote
 
-from backtester.agents.tools.spec import Json
+from backtester.agents.tools.spec import Json, strict_json
 
 HOST = "127.0.0.1"
 MAX_REQUEST_BYTES = 2**25
@@ -78,8 +78,8 @@ class HttpRequest:
     def json(self) -> Any:
         """Return the parsed body, or None if it is not JSON."""
         try:
-            return json.loads(self.body, parse_constant=int)  # which refuses NaN
-        except (ValueError, RecursionError):
+            return strict_json(self.body)
+        except ValueError:
             return None
 
 

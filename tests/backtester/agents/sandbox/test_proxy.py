@@ -248,3 +248,17 @@ def test_a_key_is_hidden_in_a_reply_but_a_placeholder_does_not_garble_it(monkeyp
 def test_a_refused_key_is_named_by_its_variable(monkeypatch):
     with provider(monkeypatch, lambda *_: (401, {"error": "Who?"})):
         assert "Check ANTHROPIC_API_KEY" in through(MESSAGES, {})[1]
+
+
+def test_a_number_that_no_cassette_can_hold_is_recorded_as_text(monkeypatch):
+    text = json.dumps(chat("Yes.", score=7)).replace('"score": 7', '"score": -1e999')
+    with provider(monkeypatch, lambda path, body: text):
+        assert through(CHAT, {})[2]["body"]["score"] == "-1e999"
+    own = Model(lambda request: chat("Yes.", score=float("-inf")), "fake-1")
+    assert through(CHAT, {}, own)[2]["body"]["score"] == "-Infinity"
+
+
+@pytest.mark.parametrize("reply", [{"choices": [{}]}, {"choices": 7}, {"at": object()}])
+def test_a_reply_of_ones_own_model_that_is_no_completion_is_named(reply):
+    _, text, _ = through(CHAT, {"stream": True}, Model(lambda request: reply, "fake-1"))
+    assert "not a chat completion in plain JSON" in text

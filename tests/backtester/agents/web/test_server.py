@@ -50,6 +50,7 @@ def test_every_request_needs_the_token_in_its_path_or_as_a_bearer():
     [
         (b"not JSON", 400, -32600),
         (b"[" * 100_000, 400, -32600),
+        (b'{"id": 1e999, "method": "ping"}', 400, -32600),
         (b'{"id": 1, "method": "resources/list"}', 200, -32601),
         (
             b'{"id": 1, "method": "tools/call", "params": {"name": "a", "arguments": 3}}',
@@ -57,7 +58,7 @@ def test_every_request_needs_the_token_in_its_path_or_as_a_bearer():
             -32602,
         ),
     ],
-    ids=["text", "deep", "method", "arguments"],
+    ids=["text", "deep", "infinite", "method", "arguments"],
 )
 def test_a_malformed_message_gets_an_error(body, status, code):
     with served() as url:
@@ -88,6 +89,15 @@ def test_the_relay_says_that_the_turn_is_over_once_the_broker_has_gone():
     replies = io.BytesIO()
     relay.relay(url, io.BytesIO(b'{"method": "notifications/initialized"}\n' + PING), replies)
     assert json.loads(replies.getvalue()) == {"jsonrpc": "2.0", "id": 7, "error": relay.TURN_OVER}
+
+
+@pytest.mark.parametrize(
+    "url", ["4100/mcp", "http://127.0.0.1:4100/a b", "http://127.0.0.1:1/\ud800"], ids=ascii
+)
+def test_an_attach_file_holds_a_plain_loopback_address_or_is_refused(tmp_path, url):
+    (tmp_path / "at").write_text(json.dumps({"format": relay.FORMAT, "url": url}))
+    with pytest.raises(ValueError, match="not a broker's attach file"):
+        relay.url_in(str(tmp_path / "at"))
 
 
 def test_the_relay_loads_neither_the_engine_nor_the_sdk(tmp_path):

@@ -2,7 +2,6 @@
 
 import ast
 import contextlib
-import json
 import re
 from dataclasses import dataclass
 from functools import cached_property
@@ -10,7 +9,7 @@ from http import HTTPStatus
 from typing import Any
 
 from backtester.agents.profiles.common import invalid
-from backtester.agents.tools.spec import Json, Tool, ToolError
+from backtester.agents.tools.spec import Json, Tool, ToolError, strict_json
 
 # The server generates most of its tools from the REST API's specification. These it writes by hand:
 # they check their arguments, and give the API's refusal as an ordinary result.
@@ -65,8 +64,8 @@ def _converted(value: Any, kind: object, is_in_url: bool) -> Any:
     if kind == "array" and isinstance(value, str):
         return value.split(",")
     if kind in ("integer", "number") and isinstance(value, str):
-        with contextlib.suppress(ValueError, RecursionError):
-            return json.loads(value, parse_constant=int)  # which refuses NaN
+        with contextlib.suppress(ValueError):
+            return strict_json(value)
     return value
 
 
