@@ -12,7 +12,7 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-from backtester.core.times import DAY, Nanos
+from backtester.core.times import DAY, END_OF_TIME, Nanos
 from backtester.data.calendar import TradingCalendar
 from backtester.data.provenance import UNKNOWN_PROVENANCE, Provenance
 
@@ -164,16 +164,24 @@ class BarTable:
 
     def until(self, time: int) -> "BarTable":
         """Return the rows up to and including `time`, whatever their order."""
-        if not self._is_in_time_order or time < self.times[0]:
-            return self.select(self.times <= time)
-        if time >= self.times[-1]:
+        return self.between(-END_OF_TIME, time)
+
+    def between(self, first: int, last: int) -> "BarTable":
+        """Return the rows from the time `first` to the time `last`, both included."""
+        if not self._is_in_time_order:
+            return self.select((self.times >= first) & (self.times <= last))
+        rows = slice(
+            int(self.times.searchsorted(first)), int(self.times.searchsorted(last, "right"))
+        )
+        if rows.stop - rows.start == len(self.times):
             return self
-        by_symbol = {
-            symbol: bars.part(slice(count), bars.rows[:count], count < len(bars.times))
-            for symbol, bars in self.by_symbol.items()
-            if (count := bars.count_until(time))
-        }
-        return self._part(slice(int(self.times.searchsorted(time, "right"))), by_symbol)
+        by_symbol = {}
+        for symbol, bars in self.by_symbol.items():
+            own = slice(bars.times.searchsorted(first) if rows.start else 0, bars.count_until(last))
+            if own.stop > own.start:
+                moved = bars.rows[own] - rows.start if rows.start else bars.rows[own]
+                by_symbol[symbol] = bars.part(own, moved, own.stop < len(bars.times))
+        return self._part(rows, by_symbol)
 
     @cached_property
     def _is_in_time_order(self) -> bool:

@@ -16,6 +16,7 @@ import numpy as np
 from backtester.core.times import END_OF_TIME, Nanos
 from verify.common.progress import tracked
 from verify.probing.plan import SHORT_HOLE, plan
+from verify.probing.windows import cleared_on_windows, for_whole_table, window_lengths
 from verify.subjects.calls import Reply
 from verify.subjects.crash import Crash
 from verify.subjects.output import Difference, Output, missing
@@ -44,7 +45,9 @@ class Findings:
     compared: Counter[str] = field(default_factory=Counter)  # of the plan, by style of edit
     swept: int = 0  # prefixes tried after the plan; unless exhaustive, this depends on speed
     found_in_sweep: bool = False
-    cuts: set[int] = field(default_factory=set)
+    on_windows: list[Edit] = field(default_factory=list)  # of the plan, those that a window cleared
+    window: int = 0  # the bars before the cut in each of those windows
+    cuts: set[int] = field(default_factory=set)  # on the whole table
     prefixes: set[int] = field(default_factory=set)
     witnesses: dict[str, Witness] = field(default_factory=dict)  # by channel
     unrepeatable: dict[str, Difference] = field(default_factory=dict)
@@ -62,6 +65,10 @@ class Findings:
     @property
     def repeats(self) -> bool:
         return not self.unrepeatable and not self.crash_on_repeat
+
+    @property
+    def bars_checked(self) -> int:
+        return len(self.cuts | {edit.cut for edit in self.on_windows})
 
     @property
     def every_bar(self) -> bool:
@@ -83,10 +90,16 @@ def probe(runner: Runner, real: Output, *, each_channel: bool = False) -> Findin
     return prober.findings
 
 
+def _without(edits: list[Edit], made: list[Edit]) -> list[Edit]:
+    gone = set(made)
+    return [edit for edit in edits if edit not in gone]
+
+
 class _Prober:
     def __init__(self, runner: Runner, real: Output, each_channel: bool) -> None:
         self._runner, self._real, self._each_channel = runner, real, each_channel
         self._fatal = 0
+        self._seconds: dict[int, float] = {}  # how long the plan's truncations took, by cut
         self.findings = Findings(bars=len(real.times))
 
     def run(self) -> None:
@@ -98,28 +111,57 @@ class _Prober:
         numbers = runner.description.numbers
         edits = plan(runner.bar_table, real, echoes, numbers, options.max_calls, options.seed)
         self.findings.planned = len(edits)
-        seconds, clock = {}, monotonic()
+        if lengths := window_lengths(runner, real):
+            edits = self._left_by_windows(edits, lengths)
+        if not self._done:
+            self._on_whole_table(edits)
+        if not self._done:
+            self._sweep()
+
+    def _left_by_windows(self, edits: list[Edit], lengths: list[int]) -> list[Edit]:
+        """Make a few probes on the whole table and the rest on windows. Return those still open."""
+        findings, early = self.findings, int(self._runner.bar_table.timeline[lengths[0]])
+        first = for_whole_table(edits, early)
+        failed = self._on_whole_table(first)
+        edits = _without(edits, first)
+        # Windows must not stand in for probes that the code cannot survive on the whole table.
+        if self._done or any(edit.cut > early for edit in failed):
+            return edits
+        cleared, findings.window = cleared_on_windows(self._runner, self._real, edits, lengths)
+        findings.on_windows = cleared
+        findings.compared.update(edit.style for edit in cleared)
+        return _without(edits, cleared)
+
+    def _on_whole_table(self, edits: list[Edit]) -> list[Edit]:
+        """Make these probes of the plan, and return those on which the code crashed."""
+        failed, clock = [], monotonic()
         for edit, compared in self._tried(edits, "Probing"):
             self.findings.compared.update([compared.style] if compared else [])
-            seconds[edit], clock = monotonic() - clock, monotonic()
-        if not self._done:
-            self._sweep({e.cut: took for e, took in seconds.items() if isinstance(e, Truncation)})
+            if compared != edit:
+                failed.append(edit)
+            took, clock = monotonic() - clock, monotonic()
+            if isinstance(edit, Truncation):
+                self._seconds[edit.cut] = took
+        return failed
 
-    def _sweep(self, seconds: dict[int, float]) -> None:
-        """Cut at every bar that the plan left out, if there is time.
+    def _sweep(self) -> None:
+        """Cut the whole table at every bar that the plan left out, if there is time.
 
-        `seconds` is how long the plan's own truncations took, by cut. These extra probes do not
-        count towards `enough_ran`, so a faster machine can only add a finding.
+        These extra probes do not count towards `enough_ran`, so a faster machine can only add a
+        finding.
         """
-        findings, options = self.findings, self._runner.options
-        cuts = np.setdiff1d(self._real.times[:-1], list(seconds))
-        deadline = math.inf
+        findings, options, seconds = self.findings, self._runner.options, self._seconds
+        times = self._real.times[:-1]
+        count, deadline = len(times) - len(seconds), math.inf
         if options.sweep_seconds:
-            if sum(seconds.values()) * len(cuts) > options.sweep_seconds * len(seconds):
+            if sum(seconds.values()) * count > options.sweep_seconds * len(seconds):
                 return
             deadline = monotonic() + OVERRUN * options.sweep_seconds
         elif not options.exhaustive:
-            cuts = cuts[: options.swept_before]
+            count = options.swept_before
+        if not count:
+            return
+        cuts = np.setdiff1d(times, list(seconds))[:count]
         settled = self._settled
         for _ in self._tried(list(map(Truncation, cuts.tolist())), "Checking every bar"):
             findings.swept += 1

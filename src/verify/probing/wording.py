@@ -69,9 +69,14 @@ def same_bar_finding(seen: SameBar, zone: tzinfo | None) -> tuple[str, str, dict
 def coverage_summary(findings: Findings) -> str:
     planned = f"{findings.compared.total():,} probes"
     if not findings.every_bar:
+        windows = (
+            f" {len(findings.on_windows):,} of them ran on a window that starts "
+            f"{findings.window:,} bars before the cut, and gave the real decisions there."
+        ) * bool(findings.on_windows)
         return (
-            f"Nothing moved in {planned}, which removed or rewrote the future. That is evidence, "
-            f"not proof: only {len(findings.cuts):,} of {findings.bars:,} bars were checked."
+            f"Nothing moved in {planned}, which removed or rewrote the future.{windows} That is "
+            f"evidence, not proof: only {findings.bars_checked:,} of {findings.bars:,} bars were "
+            "checked."
         ) + " exhaustive=True (--exhaustive) checks every bar." * (not findings.last_error)
     if rewritten := len(findings.cuts - findings.prefixes):
         return (
@@ -86,17 +91,18 @@ def coverage_summary(findings: Findings) -> str:
 
 
 def coverage_facts(findings: Findings) -> dict[str, Any]:
+    windows = {"on_windows": len(findings.on_windows), "window": findings.window}
     return {
         "planned": findings.planned,
         "compared": findings.compared.total(),
         "by_probe": dict(sorted(findings.compared.items())),
-        "cuts": len(findings.cuts),
+        "cuts": findings.bars_checked,
         "bars": findings.bars,
         "every_bar": findings.every_bar,
         "swept": findings.swept,
         "found_in_sweep": findings.found_in_sweep,
         "rounding_allowed": findings.rounding,
-    }
+    } | (windows if findings.on_windows else {})
 
 
 def unvouched(held: Iterable[Held], options: ProbeSettings, bars: int) -> list[str]:

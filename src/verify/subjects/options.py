@@ -34,6 +34,7 @@ class ProbeSettings:
     progress: bool = True
     sweep_seconds: float = 0  # try all remaining prefixes after the planned ones, if this quick
     swept_before: int = 0  # for a recheck: how many of them the first verification tried
+    windows: bool = True  # for a recheck: whether the first verification probed on windows
 
     @classmethod
     def checked(cls, options: Mapping[str, Any]) -> "ProbeSettings":

@@ -56,6 +56,12 @@ class Output:
         """Return a channel's values, or zeros if there is no such channel."""
         return self.channels[name].values if name in self.channels else np.zeros(len(self.times))
 
+    def between(self, first: int, last: int) -> "Output":
+        """Return the channels from the time `first` to the time `last`, both included."""
+        bars = slice(self.times.searchsorted(first), self.times.searchsorted(last, "right"))
+        channels = {name: c._replace(values=c.values[bars]) for name, c in self.channels.items()}
+        return Output(self.times[bars], channels, self.flat_if_absent)
+
     def active(self) -> NDArray[np.bool_]:
         """For each time, whether any channel has a value other than zero."""
         active = np.zeros(len(self.times), dtype=bool)

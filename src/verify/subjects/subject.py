@@ -25,6 +25,7 @@ from verify.identity.documents import describe_strategy
 from verify.identity.hashes import digest, user_functions
 from verify.inspection.held import Held, find_held
 from verify.inspection.lint import Hint, lint_source
+from verify.inspection.long_memory import may_remember
 from verify.subjects.channels import decision_output
 from verify.subjects.decisions import Decisions
 from verify.subjects.loading import Source
@@ -47,6 +48,7 @@ class Description:
     may_stash: bool = False  # it may keep values on a library, where they outlive a fresh copy
     numbers: tuple[int, ...] = ()  # its integer constants, which may be window lengths
     code_key: str | None = None  # a hash of the code that ignores its name and parameters
+    may_remember: bool = True  # it may depend on bars far back, or on a row's number
 
     @classmethod
     def of(
@@ -83,7 +85,8 @@ class Description:
         holder = build() if build else code
         roots = {getattr(holder, "__name__", "self"): holder, "params": dict(params)}
         held = find_held(roots, rows)
-        return cls(identity, tuple(held), tuple(hints), names, may_stash, numbers, code_key(code))
+        found = tuple(held), tuple(hints), names, may_stash, numbers
+        return cls(identity, *found, code_key(code), may_remember(parts, given))
 
 
 def _assigns_to_library(function: FunctionType) -> bool:

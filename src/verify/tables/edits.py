@@ -68,20 +68,19 @@ Edit: TypeAlias = Truncation | Rewrite
 
 @dataclass(frozen=True)
 class Excerpt:
-    """A range of times and symbols. A leak is shrunk to one, to give a small reproducer."""
+    """A range of times and symbols: a window to probe on, or a small reproducer of a leak."""
 
     first: int
     last: int
     symbols: tuple[str, ...] | None = None
 
     def apply(self, table: BarTable) -> BarTable:
-        kept = (table.times >= self.first) & (table.times <= self.last)
         if self.symbols is not None:
-            chosen = np.zeros_like(kept)
+            chosen = np.zeros(len(table.times), dtype=bool)
             for symbol in self.symbols:
                 chosen[table.by_symbol[symbol].rows] = True
-            kept &= chosen
-        return table.select(kept)
+            table = table.select(chosen)
+        return table.between(self.first, self.last)
 
 
 @dataclass(frozen=True)

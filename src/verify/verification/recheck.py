@@ -160,7 +160,9 @@ def recheck(
     bars = bars_for(old, price_file(strategy, given) if data is None else data, given)
     is_built = hasattr(strategy, "on_market_event") and not inspect.isclass(strategy)
     request = _request(inputs, bars_given(strategy, bars, given), saved | given, is_built)
-    request = replace(request, probing=replace(request.probing, swept_before=_swept(old)))
+    swept, windows = _probes_made(old, "swept"), bool(_probes_made(old, "on_windows"))
+    probing = replace(request.probing, swept_before=swept, windows=windows)
+    request = replace(request, probing=probing)
     if (search or request.holdout) and len(request.data.timeline) != about["bars"]:
         now = {"bars": len(request.data.timeline), "symbols": list(request.data.symbols)}
         return Recheck([_other_bars(about, about | now)], None)
@@ -185,12 +187,13 @@ def recheck(
     return Recheck(list(_differences(old, new)) or list(figures), report)
 
 
-def _swept(document: Any) -> int:
-    """Return how many prefixes were probed after the planned ones.
+def _probes_made(document: Any, kind: str) -> int:
+    """Return how many probes were `swept` after the planned ones, or made `on_windows`.
 
-    A time limit decided that number. A recheck must probe the same ones, however long it takes.
+    The inputs do not say: a time limit decided the first, and the first release made none of the
+    second. A recheck must make the same probes, however long they take.
     """
-    counts = (c["evidence"].get("swept") for c in document["checks"] if c["id"] == "causality")
+    counts = (c["evidence"].get(kind) for c in document["checks"] if c["id"] == "causality")
     return next((count for count in counts if type(count) is int and count > 0), 0)
 
 
