@@ -39,12 +39,13 @@ class VectorisedBacktest:
         self._index = data.index[first:]
         self._per_year = periods_per_year(self._index)
         ends = np.array([bars.times[-1] for bars in data.by_symbol.values()])
-        self._listed = data.timeline[first:, None] <= ends
-        # An order waits while its symbol has no bar, up to the bar on which that is delisted.
-        self._waits = np.isnan(data.panel("open"))
+        self._ended = data.timeline[first:, None] > ends
+        self._halted = np.isnan(data.panel("open")[first:]) & ~self._ended
+        # A symbol whose bars have ended keeps its weight, and its last price, until it is delisted.
+        self._listed = np.tile(~self._ended[0], (len(self._index), 1))
         for tick, delistings in settings.schedule(data).by_tick.items():
-            self._waits[tick + 1 :, [data.symbols.index(d.symbol) for d in delistings]] = False
-        self._waits = self._waits[first:]
+            columns = [data.symbols.index(delisting.symbol) for delisting in delistings]
+            self._listed[max(tick - first, 0) :, columns] = False
         self._terms = terms = with_shorting(settings.account_terms)
         assert terms.shorting
         self._rates = margin_rates(data, terms, len(data.timeline) - 1)  # the same at every close
@@ -84,7 +85,7 @@ class VectorisedBacktest:
         # A holding period runs from one fill to the next. The first is spent in cash.
         starts = np.append(0, placed[placed < len(wanted) - 1] + 1)
         targets = np.vstack([0 * wanted[0], asked])[: len(starts)]
-        if self._may_be_stopped(asked) and self._has_to_wait(asked, placed):
+        if self._meets_a_halt(asked, placed):
             return None
         period = np.arange(len(starts)).repeat(np.diff(starts, append=len(wanted)))
 
@@ -106,6 +107,8 @@ class VectorisedBacktest:
             growth = at_end - self._cost * turnover
         if min(at_close.min(), growth.min(initial=1)) < 1 - CLEARANCE:  # ruin is near
             return None
+        if self._needs_frozen_money(ending / at_end[:, None], targets[1:], starts[1:]):
+            return None
         if self._terms.margin and self._strains_margin(shares[period], cash[period], at_close):
             return None
         start = float(self._settings.initial_cash) * np.cumprod(np.append(1, growth))
@@ -121,16 +124,18 @@ class VectorisedBacktest:
                 return None
         return Curve(self._index, equity, exposure, self._per_year, self._settings.risk_free)
 
-    def _may_be_stopped(self, asked: Floats) -> bool:
-        """Whether a limit, a margin call or ruin is possible at all."""
-        return bool(self._settings.limits or self._terms.margin or (asked < 0).any())
-
-    def _has_to_wait(self, asked: Floats, placed: Positions) -> bool:
-        """Whether an order trades a symbol that has no bar. Here it would fill at a stale price."""
+    def _meets_a_halt(self, asked: Floats, placed: Positions) -> bool:
+        """Whether an order would wait for a symbol's next bar, and so fill at another price."""
         traded = asked != 0
         traded[1:] |= asked[:-1] != 0
-        fills = np.minimum(placed + 1, len(self._waits) - 1)
-        return bool((traded & (self._waits[placed] | self._waits[fills])).any())
+        fills = np.minimum(placed + 1, len(self._halted) - 1)
+        return bool((traded & (self._halted[placed] | self._halted[fills])).any())
+
+    def _needs_frozen_money(self, before: Floats, after: Floats, fills: Positions) -> bool:
+        """Whether going between these weights relies on closing a holding whose bars have ended."""
+        closed = np.maximum(np.sign(before) * (before - after), 0)
+        frozen = (closed * (self._ended[fills] & self._listed[fills])).sum(axis=1)
+        return bool((frozen > TOLERANCE * np.abs(after).sum(axis=1)).any())
 
     def _strains_margin(self, shares: Floats, cash: Floats, equity: Floats) -> bool:
         """Whether a margin call is near, or it has a loan beside shorts, which is not modelled."""

@@ -56,8 +56,7 @@ def test_the_vectorised_backtest_buys_at_the_next_open_and_pays_for_it():
 def test_the_vectorised_backtest_agrees_with_the_ledger(frame, options, rebalance):
     data, settings = set_up(frame, **options)
     draws = np.random.default_rng(0).uniform(-1.2, 1.2, (20, len(data.symbols))).repeat(10, axis=0)
-    if len(data.symbols) > 1:  # with a short, an order for a symbol that has ended needs the engine
-        draws[:, -1] *= np.arange(len(draws)) < 130
+    draws[130:, 2:] *= 0.002  # more of CCC could not be sold when its bars end
     decisions = Weights(
         np.where(np.isnan(data.panel("close")), np.nan, draws), data.symbols, rebalance
     )
@@ -202,14 +201,30 @@ def test_no_limit_acts_on_the_engine_where_the_vectorised_backtest_stands_in(rul
     assert stood_in >= 6
 
 
-def test_a_vectorised_backtest_that_disagrees_is_given_up():
-    # The ledger waits out the halt and buys at 200. It buys at the stale 100.
+def test_an_entry_that_waits_out_a_halt_pays_the_price_after_it():
     bars = market(AAA=[100, None, 200, 210, 190, 205], BBB=[10] * 6)
-    replayer = DecisionReplayer(*set_up(bars, FREE))
-    weights = np.array([[1, 0], [np.nan, 0], *[[1, 0]] * 4])
-    decisions = Weights(weights, ("AAA", "BBB"))
+    decisions = Weights(np.array([[1, 0], [np.nan, 0], *[[1, 0]] * 4]), ("AAA", "BBB"))
+    curve = DecisionReplayer(*set_up(bars, FREE)).curve(decisions)
+    assert curve.equity[-1] == pytest.approx(10_000 * 205 / 200)
+
+
+def test_a_symbol_whose_bars_have_ended_keeps_its_share_until_it_is_delisted():
+    # Weights of 1 and 1 are scaled to a half each, so BBB's doubling adds only a half.
+    bars = market(AAA=[100] * 2, BBB=[10, 10, 10, 10, 20])
+    vectorised = VectorisedBacktest.of(*set_up(bars, FREE))
+    weights = np.array([[1, 0.99], [1, 0.99], *[[np.nan, 1]] * 3])
+    assert vectorised.curve(weights, None).equity[-1] == pytest.approx(15_000)
+    weights[:2, 1] = 0  # now half of AAA would have to be sold, which only the engine can refuse
+    assert vectorised.curve(weights, None) is None
+
+
+def test_a_vectorised_backtest_that_disagrees_is_given_up():
+    # The engine pays a 10% fee out of the half that it invests, so it holds 5,000 / 1.1.
+    costs = {**FREE, "fees": BpsCommission(1000)}
+    replayer = DecisionReplayer(*set_up(market(AAA=[100, 100, 200]), costs))
+    decisions = Weights(np.full((3, 1), 0.5), ("AAA",))
     replayer.calibrate(decisions, replayer.curve(decisions, exact=True))
-    assert replayer.curve(decisions).equity[-1] == pytest.approx(10_000 * 205 / 200)
+    assert replayer.curve(decisions).equity[-1] == pytest.approx(5_000 + 10_000 / 1.1)
 
 
 def test_late_fills_get_later_opens():
