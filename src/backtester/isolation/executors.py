@@ -3,6 +3,7 @@
 import contextlib
 import math
 import os
+import pickle
 import secrets
 import sys
 import tempfile
@@ -10,7 +11,15 @@ import time
 import warnings
 import weakref
 from collections.abc import Callable, Iterable, Iterator
-from concurrent.futures import BrokenExecutor, CancelledError, Executor, Future, wait
+from concurrent.futures import (
+    FIRST_COMPLETED,
+    BrokenExecutor,
+    CancelledError,
+    Executor,
+    Future,
+    wait,
+)
+from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 from typing import Any, TypeVar
@@ -18,13 +27,14 @@ from typing import Any, TypeVar
 from backtester.core.errors import UsageError, UsageTypeError
 from backtester.isolation import sweep_worker as remote
 from backtester.isolation.lock import process_lock
-from backtester.isolation.pool import Job, Pool
+from backtester.isolation.pool import MOST_IN_FLIGHT, Pool
 from backtester.isolation.snapshot import Snapshot
 from backtester.isolation.worker import WorkerError, WorkerLimits
 
 T = TypeVar("T")
 R = TypeVar("R")
 
+BATCH_SECONDS = 1.0  # long enough that sending a batch costs little beside running it
 RETIRE_ROUNDS = 5
 DESERTED_SECONDS = 30  # how long a Dask cluster may be without workers
 
@@ -54,12 +64,10 @@ def parallel_map(
             remote.close(work)
         return
     with contextlib.closing(_pool_for(work, jobs, executor)) as pool:
-        yield lambda tasks: (
-            reply if isinstance(reply, WorkerError) else reply.result() for reply in pool.map(tasks)
-        )
+        yield pool.map
 
 
-def _pool_for(work: Callable[[Any], Any], jobs: int, executor: object) -> Pool:
+def _pool_for(work: Callable[[Any], Any], jobs: int, executor: object) -> "SweepPool":
     distributed = sys.modules.get("distributed")
     if distributed and isinstance(executor, distributed.Client):
         executor = executor.get_executor(pure=False)
@@ -83,12 +91,93 @@ def _pool_for(work: Callable[[Any], Any], jobs: int, executor: object) -> Pool:
     return (DaskPool if is_dask else ExecutorPool)(handler, executor)
 
 
+@dataclass(eq=False)
+class Job:
+    """A batch that has been sent to a worker, with the future of its latest attempt."""
+
+    positions: list[int]  # of its tasks, among all that are being mapped
+    batch: remote.Batch
+    future: Future[Any]
+
+
 class SweepPool(Pool):
-    """Workers without limits. Under a timeout or a sandbox, the work starts a worker of its own."""
+    """Runs tasks in batches, on workers without limits.
+
+    Under a timeout or a sandbox, the work starts a worker of its own.
+    """
+
+    retries = 2  # how often a task is run again, alone, after its worker died
 
     def __init__(self, handler: Snapshot[Any], jobs: int) -> None:
         limits = WorkerLimits(limits_memory=False)
-        super().__init__(handler, jobs, limits, [remote.TaskReply], retries=2)
+        super().__init__(handler, jobs, limits, [remote.BatchReply])
+        self._batch_size = 1  # until a reply shows how long tasks take
+
+    def map(self, tasks: Iterable[object]) -> Iterator[Any]:
+        listed = list(tasks)
+        waiting = list(range(len(listed)))
+        running: list[Job] = []
+        outcomes: dict[int, Any] = {}
+        try:
+            for turn in range(len(listed)):
+                while turn not in outcomes:
+                    in_flight = MOST_IN_FLIGHT * self.size
+                    # A short sweep is still shared among all the workers.
+                    size = min(self._batch_size, math.ceil(len(listed) / in_flight))
+                    while waiting and len(running) < in_flight:
+                        running.append(self._start(listed, waiting[:size]))
+                        del waiting[:size]
+                    self.wait_for_any(running)
+                    for job in list(filter(self.is_done, running)):
+                        running.remove(job)
+                        done = self._outcomes(job, listed, running)
+                        outcomes.update(zip(job.positions, done, strict=False))
+                        if left := job.positions[len(done) :]:
+                            waiting = sorted(left + waiting)
+                if isinstance(outcome := outcomes.pop(turn), remote.Raised):
+                    raise pickle.loads(outcome.pickled)
+                yield outcome
+        finally:
+            for job in running:
+                job.future.cancel()
+
+    def _start(self, tasks: list[object], positions: list[int]) -> Job:
+        batch = remote.Batch([tasks[at] for at in positions])
+        return Job(positions, batch, self.submit(batch))
+
+    def _outcomes(self, job: Job, tasks: list[object], others: list[Job]) -> list[Any]:
+        """If the worker died, run each task alone, to find out whether one of them killed it."""
+        if isinstance(reply := self.reply_to(job), WorkerError):
+            self._finish(others)
+            return [self._alone(tasks, at) for at in job.positions]
+        outcomes: list[Any] = pickle.loads(reply.outcomes)
+        self._batch_size = math.ceil(BATCH_SECONDS * len(outcomes) / max(reply.seconds, 1e-6))
+        return outcomes
+
+    def _alone(self, tasks: list[object], position: int) -> Any:
+        for _ in range(self.retries):
+            job = self._start(tasks, [position])
+            self._finish([job])
+            if not isinstance(reply := self.reply_to(job), WorkerError):
+                return pickle.loads(reply.outcomes)[0]
+        return reply
+
+    def _finish(self, jobs: list[Job]) -> None:
+        while running := [job for job in jobs if not self.is_done(job)]:
+            self.wait_for_any(running)
+
+    # A pool on someone else's workers overrides `submit`, and these three steps of `map`.
+
+    def is_done(self, job: Job) -> bool:
+        return job.future.done()
+
+    def wait_for_any(self, jobs: list[Job]) -> None:
+        """Return when one of them is done, or after a second."""
+        wait([job.future for job in jobs], 1, FIRST_COMPLETED)
+
+    def reply_to(self, job: Job) -> remote.BatchReply | WorkerError:
+        reply: remote.BatchReply | WorkerError = job.future.result()
+        return reply
 
 
 class ExecutorPool(SweepPool):
@@ -134,20 +223,20 @@ class ExecutorPool(SweepPool):
             return False
         if future.cancelled() or future.exception() or future.result():
             return True
-        job.future = self.submit(job.task, with_payload=True)
+        job.future = self.submit(job.batch, with_payload=True)
         return False
 
     def wait_for_any(self, jobs: list[Job]) -> None:
         with process_lock.released():  # the executor's workers may be threads of this process
             super().wait_for_any(jobs)
 
-    def reply_to(self, job: Job) -> Any:
+    def reply_to(self, job: Job) -> remote.BatchReply | WorkerError:
         try:
-            reply = job.future.result()
+            reply = super().reply_to(job)
         except self.deaths as error:
             self.is_broken |= isinstance(error, BrokenExecutor)
             return WorkerError(str(error))
-        if isinstance(reply, remote.TaskReply):
+        if isinstance(reply, remote.BatchReply):
             self._holders.add(reply.worker)
         return reply
 

@@ -1,4 +1,4 @@
-"""The worker's side of a sweep: run a task, and keep the handler between an executor's tasks."""
+"""The worker's side of a sweep: run a batch of tasks, and keep the handler between batches."""
 
 import contextlib
 import os
@@ -17,36 +17,52 @@ from backtester.core.errors import ProbationError
 from backtester.isolation.lock import process_lock
 from backtester.isolation.snapshot import Snapshot
 
+LONGEST_BATCH = 2.0  # seconds, after which a worker starts no more of a batch's tasks
+
 
 class TaskError(ProbationError):
     """Stands in for an error that could not be sent back from a worker."""
 
 
 @dataclass(frozen=True)
-class TaskReply:
-    """A result or an error, as bytes: one that fails to unpickle would break an executor."""
+class Raised:
+    """The error that a task raised, in place of its result."""
+
+    pickled: bytes
+
+
+class Batch:
+    """Tasks that travel together. They are pickled here, or Dask would look through each one."""
+
+    def __init__(self, tasks: list[Any]) -> None:
+        self.pickled = pickle.dumps(tasks)
+
+
+@dataclass(frozen=True)
+class BatchReply:
+    """The outcomes of a batch's first tasks, which are all of them unless time ran out."""
 
     worker: str
-    outcome: bytes
-    failed: bool = False
-
-    def result(self) -> Any:
-        if self.failed:
-            raise pickle.loads(self.outcome)
-        return pickle.loads(self.outcome)
+    outcomes: bytes  # a pickled list, since a reply that fails to unpickle would break an executor
+    seconds: float
 
 
 @dataclass(frozen=True)
 class TaskHandler:
-    """Calls `work` on a task, and replies with its result or its error."""
+    """Calls `work` on each task of a batch, and replies with the results and errors."""
 
     work: Callable[[Any], Any]
 
-    def __call__(self, task: object) -> TaskReply:
-        try:
-            return TaskReply(whoami(), cloudpickle.dumps(self.work(task)))
-        except BaseException as error:
-            return TaskReply(whoami(), _pickled(error), failed=True)
+    def __call__(self, batch: Batch) -> BatchReply:
+        started, outcomes = time.perf_counter(), []
+        for task in pickle.loads(batch.pickled):
+            try:
+                outcomes.append(self.work(task))
+            except BaseException as error:
+                outcomes.append(Raised(_pickled(error)))
+            if (seconds := time.perf_counter() - started) > LONGEST_BATCH:
+                break
+        return BatchReply(whoami(), cloudpickle.dumps(outcomes), seconds)
 
 
 # Each is by the token of a sweep. A sweep removes its file when it ends.
@@ -55,8 +71,8 @@ _files: dict[str, Path] = {}
 _retired: set[str] = set()
 
 
-def call(token: str, handler: bytes | str, task: object, _nonce: str) -> TaskReply | None:
-    """Run a task on the caller's executor. `handler` is a snapshot's bytes, or a file of them.
+def call(token: str, handler: bytes | str, batch: Batch, _nonce: str) -> BatchReply | None:
+    """Run a batch on the caller's executor. `handler` is a snapshot's bytes, or a file of them.
 
     Return None if this worker cannot see that file, or the sweep has ended.
     """
@@ -65,7 +81,7 @@ def call(token: str, handler: bytes | str, task: object, _nonce: str) -> TaskRep
             _drop_retired()
             if token in _retired or not (token in _handlers or _load(token, handler)):
                 return None
-            return _handlers[token](task)
+            return _handlers[token](batch)
     finally:
         _drop_retired()
 

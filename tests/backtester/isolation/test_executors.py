@@ -16,7 +16,7 @@ import pytest
 
 from backtester import UsageError
 from backtester.data.synthetic import planted_trend
-from backtester.isolation import executors
+from backtester.isolation import executors, sweep_worker
 from backtester.isolation.executors import parallel_map
 from backtester.isolation.sweep_worker import TaskError
 from backtester.isolation.worker import WorkerError
@@ -174,6 +174,29 @@ def test_a_worker_on_another_disk_is_sent_the_work_once(work):
     assert len(noted(work, "loaded")) == 1
 
 
+class Counting(ThreadPoolExecutor):
+    batches = 0
+
+    def submit(self, function, *args):
+        self.batches += function is sweep_worker.call
+        return super().submit(function, *args)
+
+
+def test_quick_tasks_travel_in_a_few_batches_and_keep_their_order(monkeypatch):
+    monkeypatch.setattr(executors, "BATCH_SECONDS", 1e6)
+    with Counting(2) as threads, parallel_map(abs, executor=threads) as run:
+        assert list(run(range(0, -1000, -1))) == list(range(1000))
+    assert threads.batches == 4 + 4  # one task each to be timed, and then a quarter each
+
+
+def test_a_batch_that_runs_out_of_time_gives_its_other_tasks_back(work, monkeypatch):
+    monkeypatch.setattr(executors, "BATCH_SECONDS", 1e6)
+    monkeypatch.setattr(sweep_worker, "LONGEST_BATCH", 0)
+    with Counting(2) as threads, parallel_map(work, executor=threads) as run:
+        assert list(run(range(30))) == list(range(0, 60, 2))
+    assert threads.batches == len(noted(work, "ran")) == 30
+
+
 def test_processes_load_the_work_once_and_none_outlives_an_abandoned_sweep(work):
     with parallel_map(work, jobs=2) as run:
         assert list(run(range(20))) == list(range(0, 40, 2))
@@ -212,6 +235,15 @@ def test_only_the_task_that_always_kills_its_worker_is_lost(work):
     assert (first, rest) == (2, [6, 8, 10, 12])
     assert isinstance(lost, WorkerError)
     assert len(noted(work, "ran")) == 5 + 3  # the fatal one with others, then twice alone
+
+
+def test_the_other_tasks_of_its_batch_are_not_lost_with_it(work, monkeypatch):
+    monkeypatch.setattr(executors, "BATCH_SECONDS", 1e6)
+    with parallel_map(work, jobs=2) as run:
+        results = list(run([*range(6), "fatal", *range(6, 19)]))
+    assert isinstance(results.pop(6), WorkerError)
+    assert results == list(range(0, 38, 2))
+    assert len(noted(work, "ran")) == 19 + 3 + 2  # two were before it in its batch, and ran again
 
 
 def test_a_worker_that_is_killed_once_changes_no_result(work):
