@@ -12,7 +12,7 @@ from verify.checks.check import Category, Check, CheckKind, check
 from verify.checks.evidence import Evidence
 from verify.checks.statistics import CONFIDENCE, percent
 from verify.curves.curve import Curve
-from verify.statistics.sharpe import NORMAL, bars_needed, cautious_confidence, sharpe_ratios
+from verify.statistics.sharpe import NORMAL, bars_needed, cautious_confidence
 
 MORE_HISTORY = "Test it on more history. Tuning it further only raises the number of trials."
 WITHOUT_DATES = "Show an edge that does not rest on particular dates, or vouch for them."
@@ -163,7 +163,7 @@ def _spread(evidence: Evidence) -> dict[str, Any]:
     """The variants' annual Sharpe ratios in order, thinned to what a chart can show."""
     if (variants := evidence.trials.variants) is None or evidence.curve is None:
         return {}
-    sharpes = np.sort(sharpe_ratios(variants.excess)) * math.sqrt(evidence.curve.per_year)
+    sharpes = np.sort(variants.sharpes) * math.sqrt(evidence.curve.per_year)
     shown = np.linspace(0, len(sharpes) - 1, min(len(sharpes), SHOWN_SHARPES)).round().astype(int)
     return {"variant_sharpes": sharpes[shown].round(4).tolist()}
 

@@ -9,7 +9,7 @@ from verify.checks.evidence import Evidence
 from verify.curves.curve import Curve
 from verify.statistics import sharpe
 from verify.statistics.bootstrap import FEWEST_BARS, RESAMPLES, block_length, intervals
-from verify.statistics.overfitting import SLICES, backtest_overfitting
+from verify.statistics.overfitting import SLICES
 from verify.statistics.sharpe import Moments
 from verify.statistics.timing import draw_shifts, timing_test
 
@@ -87,7 +87,7 @@ def _variance_of_trials(evidence: Evidence) -> float | None:
     trials = evidence.trials
     if trials.variants is None or evidence.moments is None:
         return None
-    if len(sharpes := sharpe.sharpe_ratios(trials.variants.excess)) < 2:
+    if len(sharpes := trials.variants.sharpes) < 2:
         return None
     variance = float(sharpes.var(ddof=1))
     # A few near-identical variants say nothing of how widely the earlier trials ranged.
@@ -177,7 +177,7 @@ def overfitting(rule: CheckKind, evidence: Evidence) -> Check:
     _sound_returns(evidence)
     if (variants := evidence.trials.variants) is None:
         return rule.skips("it needs the returns of every variant, which verify_grid gathers")
-    if (found := backtest_overfitting(variants.excess)) is None:
+    if (found := variants.overfitting) is None:
         return rule.skips(f"it needs two variants that finish, and {2 * SLICES} returns")
     reach = math.log(found.variants) + 1e-9
     counts, edges = np.histogram(found.logits, LOGIT_BINS, (-reach, reach))

@@ -62,20 +62,11 @@ class Curve:
 
     def beta_to(self, market: "Curve") -> float:
         """The slope of its excess returns on the market's."""
-        own, others = self._beside(market)
-        if len(own) < 2 or not others.std() > FLAT:
-            return 0.0
-        centred = others - others.mean()
-        return float((centred * own).sum() / (centred * centred).sum())
+        return _beta(*_beside(self.excess, market))
 
     def beyond(self, market: "Curve | None") -> Floats:
         """Excess returns less beta times the market's. Their mean is the alpha."""
-        if market is None or len(self.excess) < 2:
-            return self.excess
-        own, others = self._beside(market)
-        left = own - self.beta_to(market) * others
-        # A Sharpe ratio ignores scale, so a tiny remainder could otherwise score as a real edge.
-        return left if left.std() > OWN_RISK * own.std() else np.zeros(len(left))
+        return beyond_market(self.excess, market)
 
     def beyond_past_beta(self, market: "Curve") -> Floats:
         """Like `beyond`, but each bar uses the beta that was measured on the bars before it.
@@ -83,13 +74,31 @@ class Curve:
         Beta over the whole run flatters a rule that buys more after a fall: it is high exactly in
         the runs where the market fell.
         """
-        own, others = self._beside(market)
+        own, others = _beside(self.excess, market)
         products, squares = (np.append(0, np.cumsum(others * x)[:-1]) for x in (own, others))
         betas = np.divide(products, squares, out=np.zeros(len(own)), where=squares > 0)
         betas[:FEWEST_FOR_BETA] = self.beta_to(market)
         return np.asarray(own - betas * others)
 
-    def _beside(self, market: "Curve") -> tuple[Floats, Floats]:
-        """Return both curves' excess returns. If the market's end first, zeros follow."""
-        others = market.excess[: len(self.excess)]
-        return self.excess, np.append(others, np.zeros(len(self.excess) - len(others)))
+
+def beyond_market(excess: Floats, market: Curve | None) -> Floats:
+    """Return `Curve.beyond` for a run of which only the excess returns were kept."""
+    if market is None or len(excess) < 2:
+        return excess
+    own, others = _beside(excess, market)
+    left = own - _beta(own, others) * others
+    # A Sharpe ratio ignores scale, so a tiny remainder could otherwise score as a real edge.
+    return left if left.std() > OWN_RISK * own.std() else np.zeros(len(left))
+
+
+def _beta(own: Floats, others: Floats) -> float:
+    if len(own) < 2 or not others.std() > FLAT:
+        return 0.0
+    centred = others - others.mean()
+    return float((centred * own).sum() / (centred * centred).sum())
+
+
+def _beside(excess: Floats, market: Curve) -> tuple[Floats, Floats]:
+    """Return these excess returns and the market's. If the market's end first, zeros follow."""
+    others = market.excess[: len(excess)]
+    return excess, np.append(others, np.zeros(len(excess) - len(others)))

@@ -117,7 +117,7 @@ class DecisionReplayer:
 
     def curve(self, decisions: Decisions, exact: bool = False) -> Curve:
         """With `exact`, always use the engine. Raises OrderError if it refuses an order."""
-        quick = None if exact else self._vectorised_curve(decisions)
+        quick = None if exact else self.vectorised_curve(decisions)
         return quick or Curve.of(replay(decisions, self._data, self._settings))
 
     def curve_or_none(self, decisions: Decisions | None, exact: bool = False) -> Curve | None:
@@ -129,17 +129,18 @@ class DecisionReplayer:
 
     def calibrate(self, decisions: Decisions, exact: Curve) -> None:
         """Stop using the vectorised backtest if it disagrees with the engine on this run."""
-        if not agrees(self._vectorised_curve(decisions), exact):
+        if not agrees(self.vectorised_curve(decisions), exact):
             self.vectorised = None
 
     def delayed(self, decisions: Decisions, result: Result) -> tuple[Curve, ...]:
         """Return the run's curve with every fill late by each of DELAYS."""
         placed = decisions.placed if isinstance(decisions, Orders) else None
         return tuple(
-            self._vectorised_curve(decisions, n) or self._late(result, placed, n) for n in DELAYS
+            self.vectorised_curve(decisions, n) or self._late(result, placed, n) for n in DELAYS
         )
 
-    def _vectorised_curve(self, decisions: Decisions, delay: int = 0) -> Curve | None:
+    def vectorised_curve(self, decisions: Decisions, delay: int = 0) -> Curve | None:
+        """Return None if these decisions need the engine."""
         if self.vectorised is None or not isinstance(decisions, Weights):
             return None
         return self.vectorised.curve(decisions.values, decisions.rebalance, delay)

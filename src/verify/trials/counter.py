@@ -5,12 +5,18 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, Literal
 
+import numpy as np
+
 from backtester import MarketData
 from backtester.data.bar_table import Floats
+from verify.curves.curve import Curve, beyond_market
 from verify.identity.hashes import sha256_of
+from verify.statistics.overfitting import Overfitting, backtest_overfitting
+from verify.statistics.sharpe import sharpe_ratios
 from verify.subjects.subject import Description
 from verify.trials.journal import Entry, Journal, Trial, name_key
 
+ROWS_AT_ONCE = 64
 FEW_MORE_BARS = 0.05  # as a share of the period that was tried
 WIDEST_ZONE = 14 * 3600 * 10**9  # the furthest that a wall clock is from UTC, in nanoseconds
 
@@ -19,12 +25,34 @@ Times = Callable[[Entry], tuple[int | None, ...]]
 
 @dataclass(frozen=True, eq=False)
 class Variants:
-    """The returns of a search's variants that did not crash, on the bars that were searched."""
+    """What the statistics need of a search's variants that did not crash, on the bars searched."""
 
     params: tuple[Mapping[str, Any], ...]
-    excess: Floats  # bars x variants
-    beyond: Floats  # the same, less what each one's exposure to the baseline earned
+    sharpes: Floats  # per bar, of those whose returns vary
+    overfitting: Overfitting | None
+    beyond: Floats  # bars x variants: excess returns, less what exposure to the market earned
     winner: int
+
+    @classmethod
+    def of(
+        cls,
+        params: Sequence[Mapping[str, Any]],
+        returns: Floats,
+        lengths: Sequence[int],
+        winner: int,
+        market: Curve | None,
+    ) -> "Variants":
+        """Measure the variants. To keep only one table of their size, `returns` is overwritten.
+
+        It has a row of excess returns for each. A variant that was ruined has zeros after the
+        number of them that `lengths` gives.
+        """
+        parts = (returns[at : at + ROWS_AT_ONCE].T for at in range(0, len(returns), ROWS_AT_ONCE))
+        sharpes = np.concatenate(list(map(sharpe_ratios, parts)))
+        overfitting = backtest_overfitting(returns.T)
+        for row, length in zip(returns, lengths, strict=True):
+            row[:length] = beyond_market(row[:length], market)
+        return cls(tuple(params), sharpes, overfitting, returns.T, winner)
 
 
 @dataclass(frozen=True)

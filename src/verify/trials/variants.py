@@ -1,7 +1,9 @@
 """A grid as a list of parameter sets."""
 
 import itertools
-from collections.abc import Iterable, Mapping
+import marshal
+from array import array
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, TypeAlias
 
 from backtester import UsageError
@@ -13,6 +15,38 @@ Grid: TypeAlias = Mapping[str, Iterable[Any]] | Iterable[Mapping[str, Any]]
 EXAMPLE = '{"fast": [10, 20], "slow": [80, 120]}'
 FIGURES = {"sharpe", "total_return", "error", "train_start", "train_end", "train_sharpe"}
 FIGURES |= {"test_start", "test_end", "test_sharpe", "test_return"}
+NUMBERS = (int, float, bool, type(None))
+
+
+class PackedVariants:
+    """Parameter sets that are quick to copy, since each call of the code gets a copy of them all.
+
+    Numbers are packed as bytes, and only the set that is asked for is unpacked. Any other name or
+    value is listed once, so that it is copied along with the code that may refer to it.
+    """
+
+    def __init__(self, variants: Sequence[Mapping[str, Any]]) -> None:
+        self._objects: list[Any] = []
+        positions: dict[int, int] = {}
+
+        def packed(value: Any) -> Any:
+            if type(value) in NUMBERS:
+                return value
+            if id(value) not in positions:
+                positions[id(value)] = len(self._objects)
+                self._objects.append(value)
+            return [positions[id(value)]]
+
+        rows = [marshal.dumps([(packed(k), packed(v)) for k, v in s.items()]) for s in variants]
+        self._rows, self._starts = b"".join(rows), array("q", [0])
+        self._starts.extend(itertools.accumulate(map(len, rows)))
+
+    def __getitem__(self, at: int) -> dict[str, Any]:
+        row = marshal.loads(self._rows[self._starts[at] : self._starts[at + 1]])
+        return {self._unpacked(name): self._unpacked(value) for name, value in row}
+
+    def _unpacked(self, value: Any) -> Any:
+        return self._objects[value[0]] if isinstance(value, list) else value
 
 
 def variants_of(grid: Grid, fixed: Mapping[str, Any] | None) -> list[dict[str, Any]]:

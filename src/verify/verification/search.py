@@ -8,12 +8,10 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, Unpack
 
-import numpy as np
 import pandas as pd
 
 from backtester import FeeModel, SlippageModel
 from backtester.core.options import lists_options
-from backtester.data.bar_table import Floats
 from backtester.data.market import DataLike
 from backtester.isolation.lock import process_lock
 from verify.checks import CONDUCT, run_checks
@@ -27,7 +25,7 @@ from verify.subjects.loading import source_of
 from verify.subjects.subject import VARIANTS, TradingSubject
 from verify.trials.counter import Variants
 from verify.trials.journal import Trial
-from verify.trials.variants import Grid, as_columns, variants_of
+from verify.trials.variants import Grid, PackedVariants, as_columns, variants_of
 from verify.trials.windows import Fold, Length, Window, folds
 from verify.verification.gather import gather
 from verify.verification.issue import Searched
@@ -54,12 +52,11 @@ class Search:
         windows: Sequence[Window],
         request: Request,
         executor: object,
+        keeps_returns: bool = False,
     ) -> "Search":
-        subject = request.subject(source_of(strategy, {VARIANTS: variants}))
-        variant_runner, identify = (
-            VariantRunner(subject, request.data, request.probing),
-            request.trial_counter.journal is not None,
-        )
+        subject = request.subject(source_of(strategy, {VARIANTS: PackedVariants(variants)}))
+        variant_runner = VariantRunner(subject, request.data, request.probing, keeps_returns)
+        identify = request.trial_counter.journal is not None
         rounds = sweep(variant_runner, windows, len(variants), request.probing, executor, identify)
         return cls(request, subject, variants, rounds)
 
@@ -155,7 +152,7 @@ def judge_grid(
     executor: object = None,
 ) -> Report:
     seen = Window(request.scored.start, request.holdout or request.scored.stop)
-    search = Search.run(strategy, variants, [seen], request, executor)
+    search = Search.run(strategy, variants, [seen], request, executor, keeps_returns=True)
     winner = search.rounds[0].winner
     evidence = gather(replace(search.subject, variant=winner), request)
     made = search.trials(seen)
@@ -168,30 +165,21 @@ def judge_grid(
 
 
 def _returns(search: Search, evidence: Evidence, points: int) -> Variants | None:
-    """Return the variants' returns on the searched bars. The winner's come from the ledger."""
+    """Measure the variants' returns on the searched bars. The winner's come from the ledger."""
     if evidence.curve is None or len(evidence.curve.equity) < points:
         return None
-    outcomes, winner = search.rounds[0]
-    curves = {at: outcome.curve for at, outcome in enumerate(outcomes) if outcome.curve}
-    curves = dict(sorted({**curves, winner: evidence.curve.part(0, points)}.items()))
-
-    def columns(returns: Sequence[Floats]) -> Floats:
-        """Stack the returns as columns, with zeros after a variant is ruined."""
-        return np.array([np.pad(each, (0, points - 1 - len(each))) for each in returns]).T
-
-    return Variants(
-        tuple(search.variants[at] for at in curves),
-        columns([curve.excess for curve in curves.values()]),
-        columns([curve.beyond(evidence.market) for curve in curves.values()]),
-        list(curves).index(winner),
-    )
+    (outcomes, returns), winner = search.rounds[0], search.rounds[0].winner
+    returns[winner] = evidence.curve.part(0, points).excess
+    kept = [at for at, outcome in enumerate(outcomes) if outcome.error is None or at == winner]
+    for row, at in enumerate(kept):  # in place, since a copy would double the memory
+        returns[row] = returns[at]
+    lengths = [points - 1 if at == winner else outcomes[at].bars for at in kept]
+    params = [search.variants[at] for at in kept]
+    return Variants.of(params, returns[: len(kept)], lengths, kept.index(winner), evidence.market)
 
 
 def _variant_table(search: Search) -> pd.DataFrame:
-    figures = [
-        (o.curve.sharpe, o.curve.total_return, None) if o.curve else (math.nan, math.nan, o.error)
-        for o in search.rounds[0].outcomes
-    ]
+    figures = [(o.sharpe, o.total_return, o.error) for o in search.rounds[0].outcomes]
     results = pd.DataFrame(figures, columns=["sharpe", "total_return", "error"])
     return pd.concat([pd.DataFrame(map(as_columns, search.variants)), results], axis=1)
 
@@ -289,7 +277,7 @@ def _stitched(search: Search, planned: Sequence[Fold]) -> Evidence:
     """Run the test windows as one backtest, switching to each fold's winner in turn."""
     request, deployed = search.request, search.rounds[-1].winner
     legs: list[tuple[int, int]] = []
-    for (_, test), (_, winner) in zip(planned, search.rounds, strict=True):
+    for (_, test), winner in zip(planned, (found.winner for found in search.rounds), strict=True):
         if test.stop > test.start and (not legs or legs[-1][1] != winner):
             legs.append((int(request.data.timeline[test.start - 1]), winner))
     settings = replace(request.settings, start=request.data.index[planned[0].test.start])
@@ -309,22 +297,22 @@ def _behaves(evidence: Evidence) -> bool:
 
 def _fold_table(search: Search, planned: Sequence[Fold], evidence: Evidence) -> pd.DataFrame:
     index, first, rows = search.request.data.index, planned[0].test.start, []
-    for (train, test), (outcomes, winner) in zip(planned, search.rounds, strict=True):
+    for (train, test), found in zip(planned, search.rounds, strict=True):
         row: dict[str, Any] = {
             "train_start": index[train.start],
             "train_end": index[train.stop - 1],
         }
-        tuned, tested = outcomes[winner].curve, None
+        winner, tested = found.winner, None
         if test.stop > test.start:
             row |= {"test_start": index[test.start], "test_end": index[test.stop - 1]}
             if evidence.curve and len(evidence.curve.equity) >= test.stop - first:
                 tested = evidence.curve.part(max(test.start - first - 1, 0), test.stop - first)
         figures: dict[str, Any] = {
-            "train_sharpe": tuned.sharpe if tuned else math.nan,
+            "train_sharpe": found.outcomes[winner].sharpe,
             "test_sharpe": tested.sharpe if tested else math.nan,
             "test_return": tested.total_return if tested else math.nan,
         }
-        if error := outcomes[winner].error:  # every variant crashed, so the first stands in
+        if error := found.outcomes[winner].error:  # every variant crashed, so the first stands in
             figures["error"] = error
         rows.append({**row, **as_columns(search.variants[winner]), **figures})
     return pd.DataFrame(rows)

@@ -2,20 +2,22 @@
 
 import math
 import pickle
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
-from typing import NamedTuple
+from functools import partial
+from typing import Literal, NamedTuple, TypeAlias
+
+import numpy as np
 
 from backtester import MarketData, OrderError
+from backtester.data.bar_table import Floats
 from backtester.isolation.executors import parallel_map
 from backtester.isolation.watch.recording import Access
 from backtester.isolation.worker import WorkerError
 from verify.common.progress import tracked
-from verify.curves.curve import Curve
 from verify.curves.replay import DecisionReplayer
 from verify.curves.vectorised import agrees
 from verify.subjects.crash import Crash
-from verify.subjects.decisions import Weights
 from verify.subjects.options import ProbeSettings
 from verify.subjects.runner import Runner
 from verify.subjects.subject import TradingSubject
@@ -23,6 +25,8 @@ from verify.trials.windows import Window
 
 # The same on every executor, since it may end up in a certificate.
 KILLED_WORKER = "it ended the process that ran it, each time that it was tried"
+# "quick" uses the vectorised backtest where that applies. "compare" runs it beside the engine.
+Method: TypeAlias = Literal["quick", "compare", "exact"]
 
 
 class Task(NamedTuple):
@@ -30,62 +34,87 @@ class Task(NamedTuple):
 
     window: Window
     variant: int
-    exact: bool = False  # use the exact ledger, even where the vectorised backtest applies
+    method: Method
     identify: bool = False  # give the key that identifies it in the trial journal
 
 
 @dataclass(frozen=True)
 class VariantOutcome:
-    """A variant's equity curve, or the error that stopped it."""
+    """A variant's figures, or the error that stopped it."""
 
-    curve: Curve | None = None
     error: str | None = None
     trial: str | None = None
     accesses: tuple[Access, ...] = ()
-    is_vectorised: bool = False
+    sharpe: float = math.nan
+    total_return: float = math.nan
+    bars: int = 0  # its number of returns, which ruin cuts short
+    is_vectorised: bool = False  # by that backtest, or for "compare", in agreement with it
 
     @property
     def rank(self) -> tuple[bool, float]:
         """A variant that never trades ranks below one that does, and above one that crashes."""
-        if self.curve is None or self.curve.equity[-1] <= 0 or math.isnan(self.curve.sharpe):
-            return self.curve is not None, -math.inf
-        return True, self.curve.sharpe
+        if self.total_return <= -1 or math.isnan(self.sharpe):
+            return self.error is None, -math.inf
+        return True, self.sharpe
+
+
+Ran: TypeAlias = tuple[VariantOutcome, Floats | None]  # with its excess returns, if they are kept
 
 
 class Round(NamedTuple):
     """The outcome of every variant on one window."""
 
     outcomes: list[VariantOutcome]
-    winner: int  # the highest net Sharpe ratio; the first, on a tie
+    returns: Floats  # a row of excess returns for each, padded with zeros; empty if none are kept
 
     @classmethod
-    def of(cls, outcomes: list[VariantOutcome]) -> "Round":
-        return cls(outcomes, max(range(len(outcomes)), key=lambda at: outcomes[at].rank))
+    def of(cls, results: Iterable[Ran], variants: int, bars: int) -> "Round":
+        """Gather results as they arrive, so that each variant's returns are held only once."""
+        found = cls([], np.zeros((variants, bars)))
+        for row, (outcome, excess) in zip(found.returns, results, strict=False):
+            found.outcomes.append(outcome)
+            if excess is not None:
+                row[: len(excess)] = excess
+        return found
+
+    @property
+    def winner(self) -> int:
+        return self.best_of(range(len(self.outcomes)))
+
+    def best_of(self, variants: Iterable[int]) -> int:
+        """Return the one with the highest net Sharpe ratio, or the first of them on a tie."""
+        return max(variants, key=lambda at: self.outcomes[at].rank)
 
 
 class VariantRunner:
     """Runs one task at a time. A worker gets it once, with the bars."""
 
-    def __init__(self, subject: TradingSubject, data: MarketData, probing: ProbeSettings) -> None:
+    def __init__(
+        self, subject: TradingSubject, data: MarketData, probing: ProbeSettings, keeps_returns: bool
+    ) -> None:
         self._subject, self._data, self._probing = subject, data, replace(probing, jobs=1)
+        self.keeps_returns = keeps_returns
         self._current: tuple[Window, Runner, DecisionReplayer] | None = None
 
-    def __call__(self, task: Task) -> VariantOutcome:
+    def __call__(self, task: Task) -> Ran:
         _, runner, replayer = self._set_up_for(task.window)
         reply = runner.varied(task.identify, variant=task.variant)
-        outcome = VariantOutcome(
-            None, str(reply.crash), next(iter(reply.keys), None), reply.accesses
+        outcome = partial(
+            VariantOutcome, trial=next(iter(reply.keys), None), accesses=reply.accesses
         )
         if (decisions := reply.decisions) is None:
-            return outcome
+            return outcome(str(reply.crash)), None
+        quick = None if task.method == "exact" else replayer.vectorised_curve(decisions)
         try:
-            curve = replayer.curve(decisions, task.exact)
+            curve = quick if quick and task.method == "quick" else replayer.curve(decisions, True)
         except OrderError as error:
-            return replace(outcome, error=str(replace(Crash.of(error), where=None)))
-        is_vectorised = (
-            not task.exact and bool(replayer.vectorised) and isinstance(decisions, Weights)
-        )
-        return replace(outcome, curve=curve, error=None, is_vectorised=is_vectorised)
+            return outcome(str(replace(Crash.of(error), where=None))), None
+        return outcome(
+            sharpe=curve.sharpe,
+            total_return=curve.total_return,
+            bars=len(curve.excess),
+            is_vectorised=curve is quick or agrees(quick, curve),
+        ), curve.excess if self.keeps_returns else None
 
     def close(self) -> None:
         if self._current:
@@ -118,35 +147,40 @@ def sweep(
 ) -> list[Round]:
     """Run every variant on each window, and return one Round for each window.
 
-    A winner of the vectorised backtest is run again on the exact ledger. If the two disagree, so is
-    every variant. With `identify`, the first round's outcomes carry their trial keys.
+    The best variant that the vectorised backtest ran is run again on the exact ledger. If the two
+    disagree, so is every variant. With `identify`, the first round's outcomes carry their trial
+    keys.
     """
+    lost = VariantOutcome(KILLED_WORKER), None
     with parallel_map(variant_runner, probing.jobs, executor) as map_tasks:
 
-        def run(tasks: list[Task]) -> Iterator[VariantOutcome]:
+        def run(tasks: list[Task]) -> Iterator[Ran]:
             for reply in map_tasks(tasks):
-                yield (
-                    VariantOutcome(error=KILLED_WORKER) if isinstance(reply, WorkerError) else reply
-                )
+                yield lost if isinstance(reply, WorkerError) else reply
 
-        def run_variants(window: Window, exact: bool) -> Iterator[VariantOutcome]:
+        def run_variants(window: Window, method: Method) -> Iterator[Ran]:
             named = identify and window == windows[0]
-            return run([Task(window, variant, exact, named) for variant in range(variants)])
+            return run([Task(window, variant, method, named) for variant in range(variants)])
 
-        everything = (
-            outcome for window in windows for outcome in run_variants(window, exact=False)
-        )
+        def is_sound(found: Round, window: Window) -> bool:
+            vectorised = [at for at, each in enumerate(found.outcomes) if each.is_vectorised]
+            if not vectorised:
+                return True
+            ((compared, _),) = run([Task(window, found.best_of(vectorised), "compare")])
+            return compared.is_vectorised
+
+        everything = (ran for window in windows for ran in run_variants(window, "quick"))
         shown = tracked(everything, len(windows) * variants, "Searching", probing.progress)
         rounds = []
         for window in windows:
-            outcomes, winner = found = Round.of([next(shown) for _ in range(variants)])
-            if outcomes[winner].is_vectorised:
-                (exact_run,) = run([Task(window, winner, exact=True)])
-                if exact_run.curve is None or not agrees(outcomes[winner].curve, exact_run.curve):
-                    again = tracked(
-                        run_variants(window, True), variants, "Replaying", probing.progress
-                    )
-                    found = Round.of(list(again))
-            rounds.append(found)
+            bars = window.stop - window.start - 1 if variant_runner.keeps_returns else 0
+            rounds.append(Round.of(shown, variants, bars))
+            if not is_sound(rounds[-1], window):
+                del rounds[-1]  # before another table of returns is made
+                again = tracked(
+                    run_variants(window, "exact"), variants, "Replaying", probing.progress
+                )
+                rounds.append(Round.of(again, variants, bars))
+                next(again, None)
         next(shown, None)  # which ends the progress bar
     return rounds

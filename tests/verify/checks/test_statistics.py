@@ -58,8 +58,8 @@ def returns_with(sharpe, bars=1000, seed=0):
 
 
 def searched(columns, earlier=0):
-    excess, count = np.column_stack(columns), len(columns)
-    variants = Variants(({},) * count, excess, excess, winner=0)
+    count = len(columns)
+    variants = Variants.of([{}] * count, np.array(columns), list(map(len, columns)), 0, None)
     return curve_of(
         columns[0], trials=Trials(count + earlier, "declared", count, variants=variants)
     )
