@@ -18,6 +18,9 @@ class ForTheSite(griffe.Extension):
         if obj.docstring is None:
             return
         text = obj.docstring.value
+        if text.startswith("Internal:"):
+            obj.docstring = None  # a member with no docstring is left out
+            return
         if obj.is_function and re.search(r"^ +\{options\}$", text, re.MULTILINE):
             text = with_options(text, griffe.dynamic_import(obj.path).__doc__)
         # Griffe shows doctests as code only under the plural heading.
