@@ -30,7 +30,7 @@ def selection(rule: CheckKind, evidence: Evidence) -> Check:
     if evidence.unsound or evidence.curve is None:
         return rule.skips(str(evidence.unsound))
     market, count, start = evidence.market, skill.trials_priced(evidence), evidence.first_judged
-    if market and market.exposure is not None and not market.exposure.any():
+    if market and market.stays_in_cash:
         fix = "Name a market that lasts with baseline=, or set start= to when its symbols trade."
         return rule.skips("the baseline never holds anything, so drift could pass for skill", fix)
     if (curve := evidence.since(start)) is None:

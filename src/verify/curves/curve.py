@@ -22,17 +22,15 @@ class Curve:
 
     index: pd.DatetimeIndex
     equity: Floats
-    exposure: Floats | None  # longs less shorts, over equity; unknown for another engine's curve
     per_year: float
     risk_free: Rates = 0.0
+    stays_in_cash: bool = False  # it is known never to hold anything
 
     @classmethod
     def of(cls, run: Performance) -> "Curve":
-        series, cash = run.equity, run.portfolio.closes.balances()
-        equity = series.to_numpy()
-        exposure = np.divide(equity - cash, equity, out=np.zeros(len(cash)), where=equity > 0)
+        series, is_idle = run.equity, not run.portfolio.trade_log
         index = pd.DatetimeIndex(series.index)
-        return cls(index, equity, exposure, periods_per_year(index), run.risk_free)
+        return cls(index, series.to_numpy(), periods_per_year(index), run.risk_free, is_idle)
 
     @cached_property
     def returns(self) -> Floats:
@@ -56,9 +54,7 @@ class Curve:
         """The points from `start` up to, but without, `stop`."""
         if not start and stop in (None, len(self.equity)):
             return self  # with the returns that it has already worked out
-        exposure = None if self.exposure is None else self.exposure[start:stop]
-        index, equity = self.index[start:stop], self.equity[start:stop]
-        return replace(self, index=index, equity=equity, exposure=exposure)
+        return replace(self, index=self.index[start:stop], equity=self.equity[start:stop])
 
     def beta_to(self, market: "Curve") -> float:
         """The slope of its excess returns on the market's."""

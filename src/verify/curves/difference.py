@@ -75,7 +75,7 @@ def explain_gap(
     # The rest is carried down as a ratio. As a difference, a leak's huge result would magnify it.
     ratio = np.divide(theirs, ladder[0], out=np.ones(size), where=ladder[0] > 0)
     levels = [theirs, *(each * ratio for each in ladder[1:]), ladder[-1]]
-    curve = replace(ours, index=data.index[-size:], exposure=None)
+    curve = replace(ours, index=data.index[-size:])
     steps: list[Step] = []
     for cause, level in zip(
         ("reported", "look_ahead", "fills", "costs", "rest"), levels, strict=True

@@ -49,5 +49,5 @@ def equal_parts(data: MarketData, settings: Settings, baseline: Curve) -> Curve:
             np.subtract.at(total, rows[bars], funding.rates * (bars > 0))
     scored = slice(first, first + len(baseline.equity))
     growth = np.cumprod(1 + (total / np.maximum(listed, 1))[scored])
-    exposure = (listed[scored] > 0).astype(float)
-    return replace(baseline, equity=baseline.equity[0] * growth / growth[0], exposure=exposure)
+    equity = baseline.equity[0] * growth / growth[0]
+    return replace(baseline, equity=equity, stays_in_cash=not listed[scored].any())

@@ -112,7 +112,7 @@ class VectorisedBacktest:
         if self._terms.margin and self._strains_margin(shares[period], cash[period], at_close):
             return None
         start = float(self._settings.initial_cash) * np.cumprod(np.append(1, growth))
-        equity, exposure = start[period] * at_close, values.sum(axis=1) / at_close
+        equity = start[period] * at_close
         if limits := self._settings.limits:
             held = (shares * start[:, None])[period]
             at_open = equity - (held * (self._closes - self._opens)).sum(axis=1)
@@ -122,7 +122,7 @@ class VectorisedBacktest:
                 or self._may_be_denied(limits, wanted[decided], placed)
             ):
                 return None
-        return Curve(self._index, equity, exposure, self._per_year, self._settings.risk_free)
+        return Curve(self._index, equity, self._per_year, self._settings.risk_free)
 
     def _meets_a_halt(self, asked: Floats, placed: Positions) -> bool:
         """Whether an order would wait for a symbol's next bar, and so fill at another price."""

@@ -42,7 +42,7 @@ def curves_of(report: Report) -> dict[str, Curve]:
     sides = {"Strategy": equity}
     if report.market is not None:
         sides["Baseline"] = report.market * equity[0] / report.market[0]
-    terms = None, periods_per_year(index), report.tested.settings.risk_free
+    terms = periods_per_year(index), report.tested.settings.risk_free
     return {name: Curve(index, values, *terms) for name, values in sides.items()}
 
 

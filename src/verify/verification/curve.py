@@ -187,7 +187,7 @@ def _judge(
     settings = Settings.checked(DEFAULT_CASH, *free, {"risk_free": risk_free})
     request = Request.on(data, settings, {"n_trials": n_trials, "claims": claims})
     per_year = periods_per_year(data.index)
-    curve = Curve(data.index, equity.to_numpy(), None, per_year, settings.risk_free)
+    curve = Curve(data.index, equity.to_numpy(), per_year, settings.risk_free)
     prices = None if market is None else _aligned(market, equity.index)
     baseline = None if prices is None else replace(curve, equity=prices)
     trials = replace(request.trial_counter, journal=None).settle(data, [], 1, None)

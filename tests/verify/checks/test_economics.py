@@ -56,7 +56,7 @@ HONEST = seen(TRENDING, Signal(trend), **COSTS)
 def curve_of(returns, index=None):
     equity = 100 * np.cumprod(np.append(1, 1 + np.asarray(returns)))
     index = pd.bdate_range("2020-01-01", periods=len(equity)) if index is None else index
-    return Curve(index, equity, None, 252.0)
+    return Curve(index, equity, 252.0)
 
 
 def foreign(returns, baseline=None, index=None):

@@ -47,7 +47,7 @@ def run(strategy, frame):
 
 def curve_of(returns, **fields):
     equity = np.cumprod([1, *(1 + returns)])
-    curve = Curve(pd.bdate_range("2020", periods=len(equity)), equity, None, 252)
+    curve = Curve(pd.bdate_range("2020", periods=len(equity)), equity, 252)
     return Evidence(MarketData(NOISE), ProbeSettings(), foreign=(curve, None), **fields)
 
 

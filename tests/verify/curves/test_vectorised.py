@@ -18,7 +18,6 @@ from backtester import (
 from backtester.data.synthetic import random_walk
 from backtester.settings import Settings
 from helpers import COSTS, FREE, buy, day, engine, market, sell
-from verify.curves.curve import Curve
 from verify.curves.holdings import HoldingsByBar
 from verify.curves.replay import DecisionReplayer, replay
 from verify.curves.vectorised import VectorisedBacktest, agrees
@@ -47,7 +46,6 @@ def test_the_vectorised_backtest_buys_at_the_next_open_and_pays_for_it():
     invested = 10_000 / 1.01
     expected = [10_000, invested * 1.1, invested * 1.21 * 0.99, invested * 1.21 * 0.99]
     assert curve.equity == pytest.approx(expected, rel=2e-6)
-    assert curve.exposure == pytest.approx([0, 1, 0, 0])
 
 
 @pytest.mark.parametrize("rebalance", [None, "weekly", 7])
@@ -247,7 +245,7 @@ def test_positions_account_for_the_profit_through_a_split():
     assert holdings.profit[:, 0] == pytest.approx([0, 100, 100, 20])
     assert holdings.moves[:, 0] == pytest.approx([0, 0.12, 62 / 56 - 1, 61 / 62 - 1])
     assert holdings.held[1, 0] == pytest.approx(0.1)
-    assert Curve.of(result).exposure[1] == pytest.approx(1_100 / 10_100)
+    assert holdings.weights[1, 0] == pytest.approx(1_100 / 10_100)
 
 
 @pytest.mark.parametrize(("limit", "is_clear"), [(0.85, True), (0.81, False)])
