@@ -46,6 +46,7 @@ ADDS = """position_adjustment_enable = True
     def adjust_trade_position(self, trade, current_profit, **_):
         return 2000 if current_profit > 0.01 and trade.nr_of_successful_entries == 1 else None"""
 COOLS = 'protections = [{"method": "CooldownPeriod", "stop_duration_candles": 3}]'
+SAVED = {"strategy_name": "Trend", "params": {"buy": {"window": 9}}}
 HOURS = bars(gaps=False, step="1h")
 
 
@@ -160,9 +161,24 @@ def test_saved_hyperopt_results_are_used_and_certified(tmp_path):
     path = file(tmp_path)
     by_param = verified(run_alone(path)["Trend"], HOURS, params={"window": 9})
     before = verified(path, HOURS)
-    path.with_suffix(".json").write_text(json.dumps({"params": {"buy": {"window": 9}}}))
+    path.with_suffix(".json").write_text(json.dumps(SAVED))
     assert cleared(verified(path, HOURS)) == cleared(by_param) != cleared(before)
     assert not recheck(before.certificate, path, HOURS)
+
+
+@pytest.mark.parametrize(
+    ("saved", "encoding", "message"),
+    [
+        (SAVED | {"strategy_name": "Other"}, "utf-8", "is 'Other', so freqtrade would refuse"),
+        ({"params": SAVED["params"]}, "utf-8", "is None, so freqtrade would refuse"),
+        (SAVED, "utf-8-sig", "BOM.*freqtrade would ignore it"),
+        (SAVED, "utf-16", "can't decode.*freqtrade would ignore it"),
+    ],
+)
+def test_results_that_freqtrade_would_not_apply_are_refused(tmp_path, saved, encoding, message):
+    (path := file(tmp_path)).with_suffix(".json").write_text(json.dumps(saved), encoding)
+    with pytest.raises(UsageError, match=message):
+        verified(path, HOURS)
 
 
 @pytest.mark.parametrize(

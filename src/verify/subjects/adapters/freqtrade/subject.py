@@ -24,7 +24,7 @@ OPEN_CANDLE = (
 class FreqtradeSubject(EngineSubject):
     """Its files only define a class, so there is no result of their own to report."""
 
-    hyperopt: Mapping[str, Any] | None = None  # the results saved beside the file
+    hyperopt: Mapping[str, Any] | None = None  # the document that is saved beside the file
 
     package: ClassVar[str] = "freqtrade"
     modules: ClassVar[tuple[str, ...]] = (f"{__package__}.bot",)
@@ -39,7 +39,8 @@ class FreqtradeSubject(EngineSubject):
     @property
     def params(self) -> dict[str, Any]:
         """Saved results are parameters, so that a certificate no longer fits once they change."""
-        return ({"hyperopt": self.hyperopt} if self.hyperopt else {}) | super().params
+        saved = self.hyperopt and self.hyperopt["params"]
+        return ({"hyperopt": saved} if saved else {}) | super().params
 
     def suspect(self, line: str) -> tuple[str, str, str] | None:
         return OPEN_CANDLE if re.search(r"\.(loc\[|at\[|get\()\s*current_time\b", line) else None
@@ -49,6 +50,11 @@ class FreqtradeSubject(EngineSubject):
     ) -> None:
         from verify.subjects.adapters.freqtrade.bot import Bot, built
 
+        if self.hyperopt and (named := self.hyperopt.get("strategy_name")) != code.__name__:
+            raise LoadError(
+                f"The strategy_name in {self.file.path.stem}.json is {named!r}, so freqtrade would "
+                f"refuse to start {code.__name__}. Correct the name, or move that file away."
+            )
         cash = float(settings.initial_cash)
         with built(Bot, code, self.engine_params, data, cash, fee_rate(settings)) as bot:
             holdings = list(bot.play(data, until))
@@ -60,12 +66,12 @@ def _saved_results(file: FileSource) -> Mapping[str, Any]:
     if not (path := file.path.with_suffix(".json")).is_file():
         return {}
     try:
-        saved = json.loads(path.read_bytes())
+        saved = json.loads(path.read_text("utf-8"))  # freqtrade reads no byte-order mark either
         if not all(isinstance(space, dict) for space in saved["params"].values()):
             raise TypeError("each entry of params must be an object")
-        return dict(saved["params"])
+        return dict(saved)
     except (OSError, ValueError, LookupError, TypeError, AttributeError, RecursionError) as error:
         raise LoadError(
-            f"{path.name} is not a file of hyperopt results ({type(error).__name__}: {error}), but "
-            "freqtrade would read it as one. Export it again, or move it away."
+            f"{path.name} is not a file of hyperopt results ({type(error).__name__}: {error}), so "
+            "freqtrade would ignore it or stop. Export it again, or move it away."
         ) from None
