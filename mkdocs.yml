@@ -127,6 +127,7 @@ nav:
           - Other formats: reference/formats.md
   - Design:
       - Look-ahead probes: design/lookahead.md
+      - Event strategies: design/event-strategies.md
       - Calibration: design/calibration.md
       - The trap suite: design/traps.md
       - Speed: design/speed.md

@@ -9,14 +9,24 @@ import sys
 import threading
 import time
 import warnings
+from abc import ABC, abstractmethod
 from collections.abc import Callable
-from typing import IO, Any
+from functools import partial
+from typing import IO, Any, NoReturn
 
 from backtester.isolation import wire
 from backtester.isolation.memory import keep_freed_memory, limit_memory
 
 # macOS can fork, but its system libraries do not survive it.
 CAN_FORK = sys.platform == "linux" and hasattr(os, "fork")
+
+
+class Dialogue(ABC):
+    """A handler that talks with the parent while it works on a request."""
+
+    @abstractmethod
+    def talk(self, exchange: Callable[[object], Any], request: object) -> object:
+        """Return the last reply. `exchange` sends an earlier one, and returns the next request."""
 
 
 def serve() -> None:
@@ -44,9 +54,18 @@ def _serve() -> None:
     if limits.limits_memory:
         limit_memory(limits.max_memory_mb)
     wire.send(replies, wire.encode(None))
+    if isinstance(handler, Dialogue):
+        handler = partial(handler.talk, partial(_exchange, requests, replies))
     answer = _answer_in_child if limits.process_per_call and CAN_FORK else _answer
     while (request := wire.receive(requests)) is not None:
         answer(handler, request, replies)
+
+
+def _exchange(requests: IO[bytes], replies: IO[bytes], reply: object) -> Any:
+    wire.send(replies, wire.encode(reply))
+    if (request := wire.receive(requests)) is None:
+        _leave(os.getpid())
+    return pickle.loads(request)
 
 
 def _answer(handler: Callable[[Any], Any], request: bytes, replies: IO[bytes]) -> None:
@@ -81,7 +100,7 @@ def _leave_with_parent(worker: int) -> None:
     threading.Thread(target=watch, args=(os.getppid(),), daemon=True).start()
 
 
-def _leave(worker: int) -> None:
+def _leave(worker: int) -> NoReturn:
     """End the worker and all that the user's code started, which a killed parent cannot do."""
     if hasattr(os, "killpg") and os.getpgrp() == worker:  # never a group that it only joined
         os.killpg(worker, signal.SIGKILL)

@@ -31,15 +31,16 @@ _YEAR = re.compile(r"(?<!\d)(?:18|19|20)\d\d")
 
 def last_typed_bar(runner: Runner, real: Output) -> int | None:
     """Return the position among `real.times` of the last decision that rests on a typed date."""
-    reference = real
-    if isinstance(real.decisions, Orders):  # these depend on the settings, which the edit changes
+    reference, later = real, runner.varied(edit=MovedCalendar(-END_OF_TIME)).output
+    # Orders depend on the settings, which the edit changes too.
+    if isinstance(real.decisions, Orders) and len(moved_bars(real, later)):
         reference = runner.varied(edit=MovedCalendar(END_OF_TIME)).output or real
 
     def moved(after: int = -END_OF_TIME, direction: int = 1) -> Any:
         return moved_bars(reference, runner.varied(edit=MovedCalendar(after, direction)).output)
 
     # A date that only marks the end of the table matters in one direction alone. That is harmless.
-    if not len(bars := moved()) or not len(moved(direction=-1)):
+    if not len(bars := moved_bars(reference, later)) or not len(moved(direction=-1)):
         return None
     # Code that trains up to a date needs those bars where they are, so only later ones are moved.
     return bisect_left(range(bars[-1]), True, key=lambda bar: not len(moved(int(real.times[bar]))))

@@ -28,9 +28,11 @@ def find_dependencies(
 ) -> Dependencies:
     seasonal = follows_many_seasons(pd.DatetimeIndex(result.equity.index), holdings.weights)
     typed = -1 if seasonal else last_typed_bar(runner, real)
+    reported = real.decisions and real.decisions.reported
+    is_as_deployed = not (subject.as_deployed or subject.settings.start or reported)
     return Dependencies(
         columns_read(runner, real),
         None if typed is None else int(real.times[typed]),
-        history_needed(runner, subject.as_deployed),
+        history_needed(runner, subject.as_deployed, real if is_as_deployed else None),
         seasonal,
     )

@@ -35,13 +35,14 @@ class Shortened:
         return MarketData.of_bar_table(bar_table), replace(settings, start=None, on_reject="record")
 
 
-def history_needed(runner: Runner, deployed: dict[str, Any]) -> History:
+def history_needed(runner: Runner, deployed: dict[str, Any], whole: Output | None) -> History:
     """Rerun the code on tables that start later and later, to see how many bars it needs.
 
     `deployed` is the subject's `as_deployed`, which selects the variant that will trade.
+    `whole` is its output when it trades from the first bar, if a run has given that already.
     """
     total = len(runner.bar_table.timeline)
-    whole = runner.varied(edit=Shortened(0), **deployed).output
+    whole = whole or runner.varied(edit=Shortened(0), **deployed).output
     decisions = whole.decisions if whole else None
     rebalance = decisions.rebalance if isinstance(decisions, Weights) else None
     if whole is None or (isinstance(rebalance, int) and rebalance > 1):

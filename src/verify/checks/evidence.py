@@ -15,6 +15,7 @@ from verify.curves.curve import Curve
 from verify.curves.difference import Gap
 from verify.curves.holdings import HoldingsByBar
 from verify.curves.market import market_of
+from verify.feeding.feed import Fed
 from verify.inspection.held import Held
 from verify.pricing.terms import Priced
 from verify.probing.explain import Leak
@@ -139,6 +140,7 @@ class Evidence:
     result: Result | None = None
     crash: Crash | None = None
     findings: Findings | None = None
+    fed: Fed | None = None  # an event strategy's run in a process without the future
     not_rerun: str | None = None  # why there are no findings, although there is a result
     leak: Leak | None = None
     point_in_time: Result | None = None

@@ -15,7 +15,9 @@ from backtester.orders import ShareOrder
 from verify.checks.check import Category, Check, CheckKind, Status, check
 from verify.checks.evidence import Evidence
 from verify.checks.integrity import not_probed
+from verify.feeding.feed import Fed
 from verify.probing import wording
+from verify.probing.prober import Findings
 from verify.subjects.output import format_value
 
 NOT_LOADED = "the code could not be inspected"
@@ -30,6 +32,10 @@ RUN_IT_ALL = (
 HIDE_IT = (
     "Leave those files out with hide= (--hide), or serve a table as it was published with tables= "
     "(--table). Declare a fitted model with model_files= (--model-file) and model_cutoff=."
+)
+USE_THE_HANDLE = (
+    "Read the market only through `data`, and nothing else of the process that runs it. Make any "
+    "setting of a library in the strategy itself, and sort a set before you choose from it."
 )
 IMPLAUSIBLE_RATE, ENOUGH_BARS, ENOUGH_Z = 0.7, 100, 3.5
 MARGIN = 0.1  # by which a hit rate must beat chance, since chance is only estimated
@@ -66,6 +72,8 @@ def causality(rule: CheckKind, evidence: Evidence) -> Check:
         return rule.skips("its decisions vary from run to run", fix, swept=findings.swept)
     coverage = wording.coverage_facts(findings)
     coverage["process_per_call"] = evidence.process_per_call
+    if fed := evidence.fed:
+        coverage["fed"] = fed.obstacle is None
     if _held(evidence) or evidence.accesses:
         reason = "it holds data" if _held(evidence) else "it can reach outside data"
         return rule.skips(f"{reason}, which no probe can cut", **coverage)
@@ -86,6 +94,13 @@ def causality(rule: CheckKind, evidence: Evidence) -> Check:
             "Reach the model through model= and tools.ask, and keep locks and clients out of the "
             "agent's own state.",
         )
+    if fed and fed.is_doubt:
+        line = f". The likely line is {fed.where}" if fed.where else ""
+        reason = f"fed its bars in a process of its own, it does not repeat the run: {fed.obstacle}"
+        bar = fed.bar and evidence.when(fed.bar)
+        return rule.skips(reason + line, USE_THE_HANDLE, bar=bar, where=fed.where, **coverage)
+    if fed and fed.findings:
+        return rule.passes(_fed_summary(fed, findings), **coverage)
     if not findings.planned:
         return rule.skips("there are too few bars to probe", "Give it more bars.", **coverage)
     if not findings.enough_ran:
@@ -95,7 +110,21 @@ def causality(rule: CheckKind, evidence: Evidence) -> Check:
             "Make it run on shorter tables and on other prices.",
             **coverage,
         )
-    return rule.passes(wording.coverage_summary(findings), **coverage)
+    summary = _fed_summary(fed, findings) if fed else wording.coverage_summary(findings)
+    return rule.passes(summary, **coverage)
+
+
+def _fed_summary(fed: Fed, findings: Findings) -> str:
+    """Say how an event strategy was cleared: by a fed run, by probes, or by both."""
+    probes = wording.coverage_summary(findings)
+    if fed.obstacle:
+        return f"{probes} Feeding it its bars did not spare it the probes: {fed.obstacle}."
+    same = "it made the same decisions in a process that was given each bar only once it had closed"
+    if fed.findings is None:
+        return f"On every bar, {same}. It was probed too, because of {fed.where}. {probes}"
+    if findings.planned:
+        return f"`prepare` was probed alone. {probes} Fed those values row by row, {same}."
+    return f"Every bar was checked, and no probe was needed: {same}."
 
 
 @check(Category.LOOKAHEAD, failed="it reads data from outside the table, which may hold the future")

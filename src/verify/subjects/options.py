@@ -35,6 +35,7 @@ class ProbeSettings:
     sweep_seconds: float = 0  # try all remaining prefixes after the planned ones, if this quick
     swept_before: int = 0  # for a recheck: how many of them the first verification tried
     windows: bool = True  # for a recheck: whether the first verification probed on windows
+    fed_before: bool | None = None  # for a recheck: whether it tried to feed the strategy
 
     @classmethod
     def checked(cls, options: Mapping[str, Any]) -> "ProbeSettings":

@@ -50,7 +50,7 @@ class Runner:
         self._workers: Pool | None = None
         files = [*subject.source.files(), *options.model_files] if options.sandbox else []
         wrapper = sandbox_command(files) if options.sandbox else ()
-        self._limits = WorkerLimits(options.timeout, options.max_memory_mb, wrapper)
+        self.limits = WorkerLimits(options.timeout, options.max_memory_mb, wrapper)
         keep_freed_memory()
         if options.needs_workers:
             self._start_workers()
@@ -106,7 +106,7 @@ class Runner:
             shared = shared or bool(real.output and not _same(before, self._call(short)))
         if shared:
             self.process_per_call = True
-            self._limits = replace(self._limits, process_per_call=True, preload=self._libraries)
+            self.limits = replace(self.limits, process_per_call=True, preload=self._libraries)
             self._start_workers()
             real = self._call(whole)
         return self._checked(real)
@@ -141,7 +141,7 @@ class Runner:
                 f"The code or its settings cannot be sent to a worker ({frozen.problem}). "
                 "Pass the strategy as a file, or leave out timeout=, jobs= and sandbox=."
             )
-        self._workers = Pool(frozen, self.options.jobs, self._limits, PLAIN_TYPES)  # type: ignore[arg-type]
+        self._workers = Pool(frozen, self.options.jobs, self.limits, PLAIN_TYPES)  # type: ignore[arg-type]
 
     def _call(self, call: Call) -> Reply:
         return self._received(self._workers.call(call) if self._workers else self._handler(call))

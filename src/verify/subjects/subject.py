@@ -7,10 +7,10 @@ import contextlib
 import dis
 import itertools
 import linecache
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
-from types import FunctionType, ModuleType
+from types import CodeType, FunctionType, ModuleType
 from typing import Any, ClassVar, Protocol, Self
 
 from backtester import MarketData
@@ -33,6 +33,10 @@ from verify.subjects.options import ProbeSettings
 from verify.subjects.output import Output
 
 STASHING = {"setattr", "vars", "__dict__", "modules", "builtins"}
+INTROSPECTION = {
+    *("get_objects", "get_referents", "get_referrers", "_getframe", "f_back", "f_locals"),
+    *("f_globals", "__main__", "__self__", "__closure__", "__subclasses__"),
+}
 ADAPTER_OPTIONS = ("position", "returns", "adapter")  # the last: a certificate's `terms`
 VARIANTS = "the variants"  # the parameter under which a search's parameter sets go with the code
 
@@ -49,6 +53,7 @@ class Description:
     numbers: tuple[int, ...] = ()  # its integer constants, which may be window lengths
     code_key: str | None = None  # a hash of the code that ignores its name and parameters
     may_remember: bool = True  # it may depend on bars far back, or on a row's number
+    introspects: str | None = None  # the first line that reaches into the interpreter
 
     @classmethod
     def of(
@@ -86,7 +91,17 @@ class Description:
         roots = {getattr(holder, "__name__", "self"): holder, "params": dict(params)}
         held = find_held(roots, rows)
         found = tuple(held), tuple(hints), names, may_stash, numbers
-        return cls(identity, *found, code_key(code), may_remember(parts, given))
+        remembers = may_remember(parts, given)
+        return cls(identity, *found, code_key(code), remembers, _introspection(parts))
+
+
+def _introspection(parts: Iterable[CodeType]) -> str | None:
+    for part in parts:
+        words = {*part.co_names, *(c for c in part.co_consts if type(c) is str)}
+        for step in dis.get_instructions(part) if words & INTROSPECTION else ():
+            if type(step.argval) is str and step.argval in INTROSPECTION and step.positions:
+                return f"{Path(part.co_filename).name}, line {step.positions.lineno}"
+    return None
 
 
 def _assigns_to_library(function: FunctionType) -> bool:

@@ -10,6 +10,7 @@ from verify.assumptions.finding import find_dependencies
 from verify.checks.evidence import Evidence
 from verify.curves.difference import explain_gap
 from verify.curves.replay import DecisionReplayer, point_in_time, replay
+from verify.feeding.feed import feed
 from verify.probing.explain import explain
 from verify.probing.prober import probe
 from verify.subjects.crash import Crash
@@ -51,7 +52,9 @@ def _observe(runner: Runner, subject: TradingSubject, request: Request, probes: 
     evidence = replace(evidence, result=result, not_rerun=subject.source.stale, reported=reported)
     if subject.source.stale or not probes:
         return evidence
-    findings, curve = probe(runner, real), evidence.curve
+    fed = feed(runner, subject, real, data)
+    evidence = replace(evidence, fed=fed)
+    findings, curve = (fed and fed.findings) or probe(runner, real), evidence.curve
     assert curve is not None
     if findings.witness is not None:
         leak = explain(runner, real, findings.witness)

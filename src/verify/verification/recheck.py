@@ -166,6 +166,8 @@ def recheck(
     if (search or request.holdout) and len(request.data.timeline) != about["bars"]:
         now = {"bars": len(request.data.timeline), "symbols": list(request.data.symbols)}
         return Recheck([_other_bars(about, about | now)], None)
+    was_fed = any("fed" in c["evidence"] for c in old["checks"] if c["id"] == "causality")
+    request = replace(request, probing=replace(request.probing, fed_before=was_fed))
     if "agent" in inputs:
         try:
             report = _replayed(strategy, inputs["agent"], request, certificate)
