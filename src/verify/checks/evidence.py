@@ -24,6 +24,7 @@ from verify.quality.fault_profit import FaultProfit
 from verify.statistics.null import Null
 from verify.statistics.regression import Attribution, attribute
 from verify.statistics.sharpe import Moments
+from verify.statistics.superiority import SuperiorAbility
 from verify.subjects.crash import Crash
 from verify.subjects.decisions import Reported
 from verify.subjects.options import ProbeSettings
@@ -201,6 +202,13 @@ class Evidence:
     def run_scores(self) -> dict[int, float]:
         """The results of `skill.run_score` so far, by first bar."""
         return {}
+
+    @cached_property
+    def superior_ability(self) -> SuperiorAbility:
+        """The test of a search's winner on the judged bars. There must have been a search."""
+        variants, skipped = self.trials.variants, max(self.first_judged - self.first_scored - 1, 0)
+        assert variants is not None
+        return SuperiorAbility(variants.beyond[skipped:], variants.winner, self.probing.seed)
 
     @cached_property
     def attribution(self) -> Attribution | None:

@@ -15,7 +15,6 @@ from verify.checks.statistics import CONFIDENCE, percent
 from verify.curves.curve import Curve
 from verify.pricing.terms import Priced, PricedFault
 from verify.statistics.sharpe import NORMAL, cautious_score
-from verify.statistics.superiority import superior_ability
 
 UNDECLARED_TRIALS = 1_000
 MOST_SHUFFLES = 80
@@ -94,9 +93,7 @@ def confidence(evidence: Evidence, found: float) -> Confidence:
     start, single, methods = evidence.first_judged, NORMAL.cdf(found), []
     handicap = run_score(evidence, start) - found
     if variants and count > 1:
-        skipped = max(start - evidence.first_scored - 1, 0)
-        differences, seed = variants.beyond[skipped:], evidence.probing.seed
-        p = superior_ability(differences, variants.winner, seed=seed, handicap=handicap)
+        p = evidence.superior_ability.p_value(handicap)
         rivals = f" as the best of {len(variants.params):,} variants" * (len(variants.params) > 1)
         methods.append(Confidence(0.0 if p is None else 1 - p, "spa", f"{rivals}, by the SPA test"))
     unknown = count if not methods or variants is None or len(variants.params) < count else 1

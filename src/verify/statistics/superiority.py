@@ -2,6 +2,8 @@
 
 import math
 from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 from numpy.typing import NDArray
@@ -15,35 +17,63 @@ SPARSE = 100  # active bars, below which resamples say little about a column's t
 MOST_SIGNS = 4096  # longer histories flip runs of bars together
 
 
-def superior_ability(
-    differences: Floats, chosen: int, *, seed: int, resamples: int = RESAMPLES, handicap: float = 0
-) -> float | None:
-    """Return the p-value of the chosen column's t, against the largest t that luck gives any.
+@dataclass(frozen=True, eq=False)
+class SuperiorAbility:
+    """Tests the chosen column's t against the largest t that luck gives any column.
 
-    `differences` is bars x variants, each less its benchmark. `handicap` is subtracted from the
-    chosen column's t. The result is None if there are too few bars, or the chosen column is
-    constant or not finite. Other such columns are left out.
+    `differences` is bars x variants, each less its benchmark. The resamples are drawn once, however
+    many p-values are asked for.
     """
-    if len(differences) < FEWEST_BARS:
-        return None
-    own = np.asarray(differences[:, [chosen]], dtype=float)
-    if not _varies(own)[0]:
-        return None
-    blocks = Blocks.draw(len(own), seed, resamples)
-    (t,), null = _null_draws(own, blocks, steady=np.array([False]))
-    if (t := t - handicap) <= 0:
-        return 1.0
-    for rivals in _rivals(differences, chosen):
-        # If a rival has just one loss, 37% of the resamples miss it. Their error is then almost
-        # zero and their t enormous, which would veto any winner. So sparse rivals keep a fixed
-        # error.
-        null = np.maximum(null, _null_draws(rivals, blocks, steady=_sparse(rivals))[1])
-    p_value = _p_value(t, null)
-    if _sparse(own)[0]:
-        return max(
-            p_value, _sign_test(own, _rivals(differences, chosen), seed, resamples, handicap)
-        )
-    return p_value
+
+    differences: Floats
+    chosen: int
+    seed: int
+    resamples: int = RESAMPLES
+
+    def p_value(self, handicap: float = 0) -> float | None:
+        """Return the p-value, with `handicap` subtracted from the chosen column's t.
+
+        The result is None if there are too few bars, or the chosen column is constant or not
+        finite. Other such columns are left out.
+        """
+        if len(self.differences) < FEWEST_BARS or not _varies(self._own)[0]:
+            return None
+        if (t := self._own_draws[0][0] - handicap) <= 0:
+            return 1.0
+        p_value = _p_value(t, self._null)
+        if self._sign_test:
+            statistic, null = self._sign_test
+            return max(p_value, _p_value(statistic - handicap, null))
+        return p_value
+
+    @cached_property
+    def _own(self) -> Floats:
+        return np.asarray(self.differences[:, [self.chosen]], dtype=float)
+
+    @cached_property
+    def _blocks(self) -> Blocks:
+        return Blocks.draw(len(self._own), self.seed, self.resamples)
+
+    @cached_property
+    def _own_draws(self) -> tuple[Floats, Floats]:
+        return _null_draws(self._own, self._blocks, steady=np.array([False]))
+
+    @cached_property
+    def _null(self) -> Floats:
+        null = self._own_draws[1]
+        for rivals in _rivals(self.differences, self.chosen):
+            # If a rival has just one loss, 37% of the resamples miss it. Their error is then almost
+            # zero and their t enormous, which would veto any winner. So sparse rivals keep a fixed
+            # error.
+            null = np.maximum(null, _null_draws(rivals, self._blocks, steady=_sparse(rivals))[1])
+        return null
+
+    @cached_property
+    def _sign_test(self) -> tuple[float, Floats] | None:
+        if not _sparse(self._own)[0]:
+            return None
+        rivals = _rivals(self.differences, self.chosen)
+        return _flipped_draws(self._own, rivals, self.seed, self.resamples)
 
 
 def _null_draws(
@@ -66,10 +96,10 @@ def _null_draws(
     return t, ((totals + hopeless * means * blocks.bars) / errors).max(axis=1)
 
 
-def _sign_test(
-    own: Floats, rivals: Iterator[Floats], seed: int, resamples: int, handicap: float
-) -> float:
-    """Return the same p-value by flipping the sign of each bar at random.
+def _flipped_draws(
+    own: Floats, rivals: Iterator[Floats], seed: int, resamples: int
+) -> tuple[float, Floats]:
+    """Return the chosen column's statistic, and the largest of each draw of random signs.
 
     This guards sparse columns. Resamples of two winning bars hold no loss, so the bootstrap takes
     them for a sure thing, but two coin flips both win one time in four.
@@ -84,7 +114,7 @@ def _sign_test(
     null = (signs @ scaled(own))[:, 0]
     for columns in rivals:
         null = np.maximum(null, (signs @ scaled(columns)).max(axis=1))
-    return _p_value(float(scaled(own).sum()) - handicap, null)
+    return float(scaled(own).sum()), null
 
 
 def _rivals(differences: Floats, chosen: int) -> Iterator[Floats]:

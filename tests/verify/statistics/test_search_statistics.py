@@ -11,7 +11,7 @@ from scipy.stats import rankdata
 from verify.statistics import superiority
 from verify.statistics.bootstrap import Blocks, block_length, intervals
 from verify.statistics.overfitting import backtest_overfitting
-from verify.statistics.superiority import superior_ability
+from verify.statistics.superiority import SuperiorAbility
 from verify.statistics.timing import draw_shifts, timing_test
 
 FIXTURE = np.array([12, -4, 7, -15, 9, 3, -2, 11, -6, 5, 8, -1]) / 1000
@@ -147,7 +147,9 @@ def test_spa_agrees_with_a_plain_loop_for_each_column():
         blocks = returns[rows].mean(axis=1)
         null.append(max(0, *(blocks.mean(axis=0) - means + kept) / (blocks.std(axis=0) / 6)))
     expected = [(1 + sum(draw >= max(0, own) for draw in null)) / 301 for own in t]
-    assert [superior_ability(returns, at, seed=3, resamples=300) for at in range(4)] == expected
+    assert [
+        SuperiorAbility(returns, at, seed=3, resamples=300).p_value() for at in range(4)
+    ] == expected
 
 
 @pytest.mark.parametrize("edge", [0.0005, 0.001])
@@ -155,14 +157,14 @@ def test_spa_agrees_with_arch(edge):
     returns = noise(1000, 6) + np.array([edge, 0, 0, 0, 0, -0.002])
     spa = SPA(np.zeros(1000), -returns, block_size=10, reps=2000, bootstrap="circular", seed=1)
     spa.compute()
-    found = min(superior_ability(returns, at, seed=1, resamples=2000) for at in range(6))
+    found = min(SuperiorAbility(returns, at, seed=1, resamples=2000).p_value() for at in range(6))
     expected = spa.pvalues["consistent"]
     assert found == pytest.approx(expected, abs=0.005 + 4 * math.sqrt(expected / 2000))
 
 
 def passes(returns):
     winner = int(sharpe(returns).argmax())
-    return superior_ability(returns, winner, seed=0, resamples=200) <= 0.05
+    return SuperiorAbility(returns, winner, seed=0, resamples=200).p_value() <= 0.05
 
 
 def test_the_best_of_negatively_skewed_noise_seldom_passes():
@@ -174,7 +176,7 @@ def test_the_best_of_negatively_skewed_noise_seldom_passes():
 def test_a_few_lucky_bars_never_pass(active):
     returns = np.zeros((1000, 1))
     returns[100 : 100 * (active + 1) : 100] = 0.05
-    assert superior_ability(returns, 0, seed=0, resamples=4000) >= 0.5**active - 0.01
+    assert SuperiorAbility(returns, 0, seed=0, resamples=4000).p_value() >= 0.5**active - 0.01
 
 
 def test_the_best_of_many_rare_traders_seldom_passes():
@@ -199,13 +201,27 @@ def test_a_rival_with_one_loss_does_not_veto_a_real_edge():
 def test_spa_leaves_out_constant_columns_and_cannot_judge_one():
     returns = noise(300, 3) + 0.001
     padded = np.column_stack([returns, np.full((300, 3), [0, 0.1, np.nan])])
-    assert superior_ability(padded, 1, seed=0) == superior_ability(returns, 1, seed=0)
-    assert [superior_ability(padded, at, seed=0) for at in (3, 4, 5)] == [None] * 3
-    assert superior_ability(returns[:29], 0, seed=0) is None
+    assert (
+        SuperiorAbility(padded, 1, seed=0).p_value()
+        == SuperiorAbility(returns, 1, seed=0).p_value()
+    )
+    assert [SuperiorAbility(padded, at, seed=0).p_value() for at in (3, 4, 5)] == [None] * 3
+    assert SuperiorAbility(returns[:29], 0, seed=0).p_value() is None
 
 
 def test_spa_does_not_depend_on_how_columns_are_batched(monkeypatch):
     returns = noise(300, 9) + 0.001
-    whole = superior_ability(returns, 4, seed=0)
+    whole = SuperiorAbility(returns, 4, seed=0).p_value()
     monkeypatch.setattr(superiority, "BATCH", 600)
-    assert superior_ability(returns, 4, seed=0) == whole
+    assert SuperiorAbility(returns, 4, seed=0).p_value() == whole
+
+
+@pytest.mark.parametrize("is_sparse", [False, True])
+def test_a_handicap_raises_the_p_value_and_leaves_the_next_answer_alone(is_sparse):
+    returns = np.random.default_rng(0).normal(size=(400, 3))
+    # Either way the first column's t is about 2.5.
+    returns[:, 0] = np.arange(400) % 67 == 0 if is_sparse else returns[:, 0] + 0.125
+    test = SuperiorAbility(returns, 0, seed=0)
+    assert test.p_value(handicap=10) == 1
+    assert test.p_value(handicap=1) > test.p_value()
+    assert test.p_value() == SuperiorAbility(returns, 0, seed=0).p_value()
