@@ -219,7 +219,8 @@ def test_spa_does_not_depend_on_how_columns_are_batched(monkeypatch):
 @pytest.mark.parametrize("is_sparse", [False, True])
 def test_a_handicap_raises_the_p_value_and_leaves_the_next_answer_alone(is_sparse):
     returns = np.random.default_rng(0).normal(size=(400, 3))
-    # Either way the first column's t is about 2.5.
+    returns -= returns.mean(axis=0)
+    # Either way the first column's t is about 2.5: the root of 6, or 0.125 times that of 400.
     returns[:, 0] = np.arange(400) % 67 == 0 if is_sparse else returns[:, 0] + 0.125
     test = SuperiorAbility(returns, 0, seed=0)
     assert test.p_value(handicap=10) == 1
