@@ -12,6 +12,8 @@ from typing import Annotated
 
 from rich.text import Text
 
+from backtester import UsageError
+from backtester.agents.mcp.server import require_sdk
 from backtester.core.options import Option
 from backtester.core.paths import to_path
 from backtester.core.writing import write_atomically
@@ -64,6 +66,10 @@ def init(
         lines.append(text("The agent can sign with a key in its own folder. Move it out of reach."))
     if not shutil.which("bwrap"):
         lines.append(text("A holdout needs bubblewrap, or sandbox = false in the settings."))
+    try:
+        require_sdk()
+    except UsageError as error:  # an editor shows little of why a server did not start
+        lines.append(text(str(error)))
     show(*lines, wrap=False)
 
 

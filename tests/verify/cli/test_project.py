@@ -147,6 +147,11 @@ def test_init_takes_a_key_and_the_gate_takes_the_policy_that_it_wrote():
     assert probation(*gate).exit_code == 2
 
 
+def test_init_says_that_the_server_lacks_its_extra(monkeypatch):
+    monkeypatch.setitem(sys.modules, "mcp", None)
+    assert "needs the extra `mcp`" in probation("init").stdout
+
+
 def test_a_folder_with_no_certificate_is_refused_by_the_name_that_it_lacks():
     Path("certificates").mkdir()
     assert "certificate.json: No such file" in probation("gate", "certificates", "s.py").stdout
