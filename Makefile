@@ -5,11 +5,12 @@ BIN := $(VENV)/$(SCRIPTS)
 ALPACA := $(VENV)/alpaca-server
 ENGINES := $(VENV)/engines
 FRAMEWORK := $(VENV)/agent-framework
+CLEAN := $(VENV)/clean-install
 
 # The tests start many processes, each of which would otherwise compile its imports again.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo docs test test-heavy
+.PHONY: demo docs test test-heavy test-tutorials
 
 demo: $(VENV)/.installed
 	$(BIN)/probation demo
@@ -26,10 +27,17 @@ test: $(VENV)/.installed-dev
 	OMP_NUM_THREADS=1 $(BIN)/pytest -q -n auto --dist worksteal -m "not heavy"
 
 # Tests against heavy third-party packages, which `make test` leaves out.
-test-heavy: $(VENV)/.installed-heavy $(ALPACA)/.installed $(FRAMEWORK)/.installed $(ENGINES)/.installed
+test-heavy: test-tutorials $(VENV)/.installed-heavy $(ALPACA)/.installed $(FRAMEWORK)/.installed $(ENGINES)/.installed
 	FRAMEWORK_PYTHON=$(abspath $(FRAMEWORK))/$(SCRIPTS)/python \
-	ALPACA_SERVER_PYTHON=$(abspath $(ALPACA))/$(SCRIPTS)/python OMP_NUM_THREADS=1 $(BIN)/pytest -q -m "heavy and not engines"
+	ALPACA_SERVER_PYTHON=$(abspath $(ALPACA))/$(SCRIPTS)/python OMP_NUM_THREADS=1 $(BIN)/pytest -q -m "heavy and not engines" --ignore tests/test_tutorials.py
 	NUMBA_DISABLE_JIT=1 OMP_NUM_THREADS=1 $(ENGINES)/$(SCRIPTS)/pytest -q tests/verify/subjects/engines
+
+# Follows the tutorials in a new environment, which has only the wheel and what it asks for.
+test-tutorials: $(VENV)/.installed-dev
+	$(PYTHON) -m venv --clear --without-pip $(CLEAN)
+	$(BIN)/uv build --quiet --wheel --out-dir $(CLEAN)
+	$(BIN)/uv pip install --quiet --python $(CLEAN)/$(SCRIPTS)/python "$$(ls $(CLEAN)/*.whl)[mcp]"
+	CLEAN_INSTALL=$(abspath $(CLEAN))/$(SCRIPTS) $(BIN)/pytest -q tests/test_tutorials.py
 
 $(VENV)/pyvenv.cfg:
 	$(PYTHON) -m venv $(VENV)

@@ -53,6 +53,10 @@ plugins:
 
 nav:
   - Home: index.md
+  - Tutorials:
+      - I have a script: tutorials/script.md
+      - I have a trading agent: tutorials/trading-agent.md
+      - My coding agent writes strategies: tutorials/coding-agent.md
   - Guides:
       - Backtesting:
           - Data: guides/data.md
