@@ -135,6 +135,8 @@ def _of_an_agent(evidence: Evidence) -> Iterator[Assumption]:
         return
     if agent.can_be_rerun:
         hindsight = "a list of lucky turns, which a search of their text would miss"
+    elif evidence.shuffles:
+        hindsight = "lucky turns, or price levels in a prompt. Its model saw no shuffled market"
     else:
         hindsight = "lucky turns or price levels. It was not rerun on shuffled markets"
     yield Assumption("hindsight", f"Its code and prompts hold no hindsight, such as {hindsight}.")

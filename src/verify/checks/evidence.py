@@ -84,7 +84,12 @@ class AgentRun:
     @property
     def can_be_rerun(self) -> bool:
         """Whether it can be run afresh on other bars, at no cost but time."""
-        return not self.calls_model and (self.sandbox or not self.by_calls)
+        return not self.calls_model and self.has_code
+
+    @property
+    def has_code(self) -> bool:
+        """Whether its code can be run again, with any model's replies taken from the cassette."""
+        return self.sandbox or not self.by_calls
 
     @property
     def unvouched(self) -> tuple[str, str] | None:

@@ -124,7 +124,7 @@ def priced(rule: CheckKind, evidence: Evidence) -> Check:
 )
 def shuffled_markets(rule: CheckKind, evidence: Evidence) -> Check:
     start = evidence.first_judged
-    if not evidence.can_be_shuffled:
+    if not evidence.can_be_shuffled and evidence.shuffles is None:
         return rule.skips("it cannot be rerun, so its alpha was also tested against its past beta")
     if (shuffles := evidence.shuffles) is None:
         return rule.skips("only a run that passes every other check is rerun on them")
@@ -143,6 +143,8 @@ def shuffled_markets(rule: CheckKind, evidence: Evidence) -> Check:
         + f"Of that, {null.allowance:.1f} allows for price levels. " * bool(null.allowance)
         + f"That leaves a confidence of {percent(level)}; {CONFIDENCE:.0%} is needed."
     )
+    if evidence.agent and evidence.agent.calls_model:
+        summary += " Its edge outlasts canned replies in place of its model, so those were used."
     if level >= CONFIDENCE:
         return rule.passes(summary, **facts)
     fix = MORE_HISTORY

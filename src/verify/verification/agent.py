@@ -30,17 +30,20 @@ from backtester.results.result import Inputs, name_of, with_fresh_models
 from backtester.settings import Settings
 from backtester.simulation import Simulation
 from backtester.strategies.prepare import Headers
-from verify.checks import run_checks
+from verify.checks import run_checks, skill
 from verify.checks.check import verdict_of
 from verify.checks.evidence import AgentRun, AgentText, Evidence
 from verify.curves.curve import Curve
+from verify.curves.replay import DecisionReplayer
 from verify.identity.documents import describe_strategy, plain, trial_key
 from verify.identity.hashes import sha256_of
 from verify.report.report import Report
 from verify.subjects.adapters.agent import AgentSubject
 from verify.subjects.crash import USER_FAULTS, Crash
 from verify.subjects.loading import MemorySource
+from verify.subjects.runner import Runner
 from verify.subjects.subject import Description
+from verify.tables.shuffled import Shuffled
 from verify.trials.windows import FEWEST_BARS
 from verify.verification import agent_text, sandboxed
 from verify.verification.gather import gather
@@ -49,6 +52,7 @@ from verify.verification.request import Request, VerifyOptions
 from verify.verification.shuffling import ROUNDS, with_shuffles
 
 PROBES = 20  # each replays the agent from its first turn
+KEPT_WITHOUT_MODEL = 0.5  # of its score
 # A placeholder for `decide`, where the recorded calls are replayed without the agent's code.
 NO_CODE: Snapshot[Any] = Snapshot.take((print, {}))
 NOT_FOR_AGENTS = ("trained_until", "rebalance", "timeout", "sandbox", "max_memory_mb", "jobs")
@@ -178,17 +182,32 @@ def judge_agent(
         request.data, [made], 1, request.holdout, runs.description
     )
     evidence = replace(evidence, trials=trials, agent=recording)
-    if recording.can_be_rerun and verdict_of(run_checks(evidence)).passed:
+    has_passed = recording.has_code and verdict_of(run_checks(evidence)).passed
+    if has_passed and (recording.can_be_rerun or _edge_is_in_its_code(subject, later, evidence)):
         evidence = _with_shuffles(subject, later, evidence)
     return conclude(source, {}, evidence, later)
+
+
+def _edge_is_in_its_code(subject: AgentSubject, request: Request, evidence: Evidence) -> bool:
+    """Whether it keeps much of its score on the real bars when its model's replies are canned.
+
+    If so it is a coded rule, whatever else it asks a model, and it must beat shuffles as one.
+    """
+    in_order = Shuffled((0, 0), first=len(request.data.timeline))
+    with Runner(subject, request.data.bar_table, request.probing) as runner:
+        decisions = runner.varied(edit=in_order).decisions
+    replayer = DecisionReplayer(*in_order.apply(request.data, subject.settings))
+    curve, start = replayer.curve_or_none(decisions), evidence.first_judged
+    canned = skill.score(evidence, curve, evidence.market, start)
+    return canned >= KEPT_WITHOUT_MODEL * skill.run_score(evidence, start)
 
 
 def _with_shuffles(subject: AgentSubject, request: Request, evidence: Evidence) -> Evidence:
     if not isinstance(subject.agent.decide, Sandboxed):
         return with_shuffles(subject, request, evidence)
     print(
-        "It has passed so far. As it calls no model, it now takes all its turns again on at least "
-        f"{ROUNDS[0]} shuffled markets, with its output hidden.",
+        f"It has passed so far. It now takes all its turns again on at least {ROUNDS[0]} shuffled "
+        "markets, with its output hidden and no call to a model.",
         file=sys.stderr,
     )
     # The watch sees only our own starting of the sandbox.

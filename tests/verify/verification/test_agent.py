@@ -363,6 +363,31 @@ def test_levels_read_off_a_random_walk_do_no_better_than_on_shuffled_markets():
     assert obstacles(report) == ["shuffled_markets"]
 
 
+def commenting(wants):
+    """A coded rule that shows its model the prices on every turn, and ignores the answer."""
+
+    def asks(tools, closes, held):
+        tools.ask([{"role": "user", "content": f"Comment on {closes}."}])["content"].strip()
+        return wants(closes, held)
+
+    return holding(asks, model=Model(lambda request: {"content": str(request)[-20:]}, "fake-1"))
+
+
+@pytest.mark.heavy
+def test_asking_a_model_for_a_comment_does_not_spare_typed_levels_the_shuffles():
+    ranging = commenting(lambda closes, held: closes[-1] < (108.3 if held else 103.6))
+    bars = random_walk(100, seed=76).assign(symbol="ACME")
+    report = verify_agent(ranging, bars, model_cutoff="2014-06-30", **TERMS)
+    assert obstacles(report) == ["shuffled_markets"]
+
+
+def test_a_coded_trend_with_the_same_comment_beats_them():
+    trend = commenting(lambda closes, held: closes[-1] > closes[0])
+    report = verify_agent(trend, waves(1, 4, 0.015), model_cutoff="2014-06-30", **TERMS)
+    assert (obstacles(report), report.check("shuffled_markets").status) == ([], "pass")
+    assert "canned replies" in report.check("shuffled_markets").summary
+
+
 def test_a_trend_beats_shuffles_but_a_cutoff_with_no_model_is_only_taken_on_trust():
     trend = holding(lambda tools, closes, held: closes[-1] > closes[0])
     terms = {**TERMS, "limits": LIMITS, "model_cutoff": "2014-06-30"}
@@ -387,6 +412,7 @@ def test_a_winner_typed_into_an_agent_with_a_model_earns_no_pass_but_timing_it_d
     assert obstacles(judged(lambda closes: True, winner)) == ["named_symbols"]
     timed = judged(lambda closes: closes[-1] > closes[0], waves())
     assert timed.check("named_symbols").status == "pass"
+    assert timed.check("shuffled_markets").status == "skip"  # the timing is its model's
     assert "hindsight" in [each["kind"] for each in timed.certificate.to_dict()["assumptions"]]
 
 

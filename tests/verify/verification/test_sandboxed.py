@@ -139,6 +139,17 @@ def test_a_command_that_calls_no_model_needs_no_cutoff_but_must_beat_shuffles(tm
     assert own.evidence == expected.evidence
 
 
+@pytest.mark.heavy
+def test_a_command_that_ignores_its_model_is_shuffled_with_canned_replies(tmp_path, monkeypatch):
+    code = TRADES.replace("WANTED", 'ask(json.dumps(closes))["choices"] and closes[-1] > closes[0]')
+    agent = agent_in(tmp_path, code, model=Model(called_elsewhere, "fake-1"), every="week")
+    asked = []
+    with provider(monkeypatch, lambda *call: asked.append(call) or follows_the_trend(*call)):
+        report = verify_agent(agent, waves(1, 4, 0.015), model_cutoff="2014-06-30", **TERMS)
+    assert (report.verdict.passed, report.check("shuffled_markets").status) == (True, "pass")
+    assert len(asked) == 8  # the real turns alone
+
+
 def test_a_dated_table_is_held_data_unless_it_ends_by_the_cutoff(tmp_path, capsys):
     agent = agent_in(tmp_path, "pass")
     (tmp_path / "notes.csv").write_text("2014-01-02,up\n2014-01-03,down\n2014-01-06,up\n")

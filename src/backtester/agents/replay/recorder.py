@@ -42,6 +42,7 @@ class Playback:
     # The broker runs recorded tool calls again, and must give the recorded results. It can also run
     # them unchecked, or run only those for research, which keep memos but place no order.
     redo: Literal["checked", "unchecked", "research"] = "checked"
+    canned: Callable[[Json], Json] | None = None  # answers in place of the model
     budget: ModelBudget = field(default_factory=ModelBudget)
     cut_short: list[int] = field(default_factory=list)  # turns that ran out of tool calls
     misses: Misses = field(default_factory=Misses)
@@ -91,7 +92,7 @@ class TurnRecorder:
 
     def proxied(self, request: Json, live: Callable[[Json], Json]) -> Json:
         """Make a model call that `live` answers, unless the cassette does. Nothing is redacted."""
-        return self._guarded(partial(self._model, live), request)
+        return self._guarded(partial(self._model, self._playback.canned or live), request)
 
     def repeat_tool_calls(self) -> None:
         for call in list(self._recorded):

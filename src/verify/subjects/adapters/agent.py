@@ -8,6 +8,7 @@ import numpy as np
 from backtester import MarketData
 from backtester.agents.agent import Agent, PlayedAgent
 from backtester.agents.containment.fence import Fence
+from backtester.agents.replay.canned import CannedReplies
 from backtester.agents.replay.cassette import Cassette, CassetteError, Recorder
 from backtester.agents.replay.recorder import Playback
 from backtester.agents.sandbox.agent import Sandboxed
@@ -39,14 +40,15 @@ class AgentSubject(StrategySubject):
     turns_before: int
     by_calls: bool
 
-    can_be_edited: ClassVar[bool] = False  # judge_agent reruns only one that calls no model
+    can_be_edited: ClassVar[bool] = False  # judge_agent decides whether it is shuffled
 
     def describe(self, bar_table: BarTable) -> Description:
         return self.description
 
     def decide(self, data: MarketData, settings: Settings, until: int) -> Decisions:
-        """Run the agent afresh on other bars, with no cassette and no model."""
-        playback = Playback(Recorder(Cassette({})), Fence(()), self.turns_before)
+        """Run the agent afresh on other bars. Its model is not called: the replies are canned."""
+        canned = CannedReplies(self.cassette)
+        playback = Playback(Recorder(Cassette({})), Fence(()), self.turns_before, canned=canned)
         with self.source.fresh() as (decide, _):
             own = self.agent.decide
             decide = own.for_rerun() if isinstance(own, Sandboxed) else decide
