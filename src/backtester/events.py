@@ -296,12 +296,11 @@ class OrderEvent:
         if time_in_force != self.time_in_force:  # otherwise the class's default applies
             _set(self, "time_in_force", _time_in_force(time_in_force))
         # The usual values are recognised without a call, as some strategies order on every bar.
-        is_stamp, is_name = type(timestamp) is pd.Timestamp, type(symbol) is str and symbol
-        is_count = type(quantity) is int and 0 < quantity < 10**18
-        _set(self, "timestamp", timestamp if is_stamp else _stamp(timestamp))
-        _set(self, "symbol", symbol if is_name else _symbol(symbol))
-        _set(self, "side", side if type(side) is Side else _side(side))
-        _set(self, "quantity", Decimal(quantity) if is_count else _quantity(quantity))
+        is_count, fields = type(quantity) is int and 0 < quantity < 10**18, self.__dict__
+        fields["timestamp"] = timestamp if type(timestamp) is pd.Timestamp else _stamp(timestamp)
+        fields["symbol"] = symbol if type(symbol) is str and symbol else _symbol(symbol)
+        fields["side"] = side if type(side) is Side else _side(side)
+        fields["quantity"] = Decimal(quantity) if is_count else _quantity(quantity)
         has_no_price = limit is stop is stop_loss is take_profit is None
         if has_no_price and trail is trailing_stop is oco is None and at_close is False:
             return

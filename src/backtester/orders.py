@@ -2,12 +2,15 @@
 
 from collections.abc import Iterable
 from dataclasses import dataclass
-from datetime import date
+from datetime import date, tzinfo
 from decimal import Decimal
 from enum import StrEnum
+from typing import Any
+
+import pandas as pd
 
 from backtester.core.money import EXACT, ZERO, format_decimal
-from backtester.events import Instruction, OrderEvent, Side, TargetEvent
+from backtester.events import BUY, SELL, Instruction, OrderEvent, Side, TargetEvent, Trail
 
 
 class OrderState(StrEnum):
@@ -80,17 +83,13 @@ OPEN, FILLED = OrderState.OPEN, OrderState.FILLED  # quicker to read than from t
 class Order:
     """What share orders and targets have in common: an id, a state and the reason for it."""
 
-    __slots__ = ("event", "forced", "id", "is_open", "note", "obstacle", "state")
+    # These are the class's until they change, as some strategies order on every bar.
+    forced = False  # placed by the kill switch, so the strategy cannot cancel it
+    note = "waiting for the next bar"
+    obstacle = ""  # what last kept it from filling, under market rules
 
     def __init__(self, event: OrderEvent | TargetEvent, forced: bool = False) -> None:
-        self.event, self.id = event, 0
-        self.forced = forced  # placed by the kill switch, so the strategy cannot cancel it
-        self.state, self.is_open = OPEN, True
-        self.note = "waiting for the next bar"
-        self.obstacle = ""  # what last kept it from filling, under market rules
-
-    def __getstate__(self) -> object:
-        return super().__getstate__()  # pickle's protocols 0 and 1 refuse slots without this
+        self.event, self.id, self.state, self.is_open, self.forced = event, 0, OPEN, True, forced
 
     @property
     def reason(self) -> str:
@@ -112,21 +111,28 @@ class Order:
 class ShareOrder(Order):
     """An order for a quantity. A split changes its terms, so they are kept beside the event."""
 
-    __slots__ = (
-        *("exits", "fill_price", "filled", "is_plain", "limit", "parent", "remaining", "session"),
-        *("side", "stop", "stop_loss", "symbol", "take_profit", "trail", "trailing_stop"),
-        "triggered",
-    )
     event: OrderEvent
     fill_price: Decimal  # of its last fill
+    parent: "ShareOrder | None" = None
+    triggered = False  # the stop has been reached
+    session: date | None = None  # the day on which a day order works
+    exits: "tuple[ShareOrder, ...]" = ()  # the stop-loss comes first
+    limit: Decimal | None = None
+    stop: Decimal | None = None
+    stop_loss: Decimal | None = None
+    take_profit: Decimal | None = None
+    trail: Trail | None = None
+    trailing_stop: Trail | None = None
 
     def __init__(self, event: OrderEvent, parent: "ShareOrder | None" = None) -> None:
-        Order.__init__(self, event)
-        self.parent, self.filled = parent, ZERO
-        self.triggered = False  # the stop has been reached
-        self.session: date | None = None  # the day on which a day order works
-        self.exits: tuple[ShareOrder, ...] = ()  # the stop-loss comes first
+        self.event, self.id, self.state, self.is_open = event, 0, OPEN, True
         self.symbol, self.side, self.remaining = event.symbol, event.side, event.quantity
+        self.filled = ZERO
+        # An event holds only the terms that it was given. Four are a time, symbol, side and size.
+        self.is_bare = self.is_plain = len(event.__dict__) == 4 and type(event) is OrderEvent
+        if self.is_bare:
+            return
+        self.parent = parent
         self.limit, self.stop = event.limit, event.stop
         self.stop_loss, self.take_profit = event.stop_loss, event.take_profit
         self.trail, self.trailing_stop = event.trail, event.trailing_stop
@@ -201,19 +207,51 @@ class TargetOrder(Order):
 
 
 class OrderBook:
-    """Every order of a run, and those still working, in the order they came."""
+    """Every order of a run, and those still working, in the order they came.
 
-    def __init__(self) -> None:
-        self.instructions: list[Instruction] = []  # all that the strategy has submitted
-        self.all: list[Order] = []
+    A market order that has filled whole is kept as a tuple of plain values until it is read. The
+    garbage collector passes over those, and would go through the objects again and again.
+    """
+
+    def __init__(self, zone: tzinfo | None) -> None:
+        self.count = 0  # of orders, and so the latest id
         self.open: dict[int, Order] = {}
         self.exits: dict[int, ShareOrder] = {}  # the open stop-losses and take-profits
         self.ended: list[Order] = []  # since the strategy's last turn
+        self._zone = zone
+        self._orders: list[Any] = []
+        self._instructions: list[Any] = []  # an id stands for its order's event
+        self._orders_read = self._instructions_read = 0
 
-    def add(self, order: Order) -> None:
-        self.all.append(order)
-        order.id = len(self.all)
+    @property
+    def all(self) -> list[Order]:
+        orders, count = self._orders, self.count
+        for at in range(self._orders_read, count):
+            if type(packed := orders[at]) is tuple:
+                orders[at] = self._unpacked(at + 1, *packed)
+        self._orders_read = count
+        return orders
+
+    @property
+    def instructions(self) -> list[Instruction]:
+        """All that the strategy has submitted."""
+        given, count, orders = self._instructions, len(self._instructions), self.all
+        for at in range(self._instructions_read, count):
+            if type(order_id := given[at]) is int:
+                given[at] = orders[order_id - 1].event
+        self._instructions_read = count
+        return given
+
+    def record(self, instruction: Instruction) -> None:
+        """Record an instruction that makes no order."""
+        self._instructions.append(instruction)
+
+    def add(self, order: Order, is_instructed: bool = False) -> None:
+        self._orders.append(order)
+        self.count = order.id = self.count + 1
         self.open[order.id] = order
+        if is_instructed:
+            self._instructions.append(order.id)
 
     def attach(self, order: ShareOrder) -> None:
         self.add(order)
@@ -228,6 +266,23 @@ class OrderBook:
             self.ended.append(self.open.pop(order.id))
             if self.exits:
                 self.exits.pop(order.id, None)
+
+    def complete(self, order: ShareOrder) -> None:
+        """End an order whose last shares have filled."""
+        order.remaining, event, at = ZERO, order.event, order.id - 1
+        self.move(order, FILLED)
+        if order.is_bare and order.filled is event.quantity and at >= self._orders_read:
+            time, buys = event.timestamp.value, order.side is BUY
+            self._orders[at] = time, order.symbol, buys, order.filled, order.fill_price
+
+    def _unpacked(
+        self, order_id: int, time: int, symbol: str, buys: bool, quantity: Decimal, price: Decimal
+    ) -> ShareOrder:
+        placed = pd.Timestamp(time, tz=self._zone)
+        order = ShareOrder(OrderEvent(placed, symbol, BUY if buys else SELL, quantity))
+        order.id, order.state, order.is_open = order_id, FILLED, False
+        order.filled, order.remaining, order.fill_price = quantity, ZERO, price
+        return order
 
     def share_orders(self, symbol: str | None = None) -> list[ShareOrder]:
         orders = (order for order in self.open.values() if isinstance(order, ShareOrder))

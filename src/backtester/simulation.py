@@ -140,7 +140,7 @@ class Simulation:
         self.clock = Clock(data)
         multipliers = {s: each.multiplier for s, each in (settings.instruments or {}).items()}
         self.portfolio = Portfolio(settings.initial_cash, data, self.first, multipliers)
-        self.order_book = OrderBook()
+        self.order_book = OrderBook(data.zone)
         self.risk = RiskMonitor(settings.limits, settings.initial_cash)
         self.schedule = settings.schedule(data)
         self.started = self.finished = self.ruined = False
@@ -288,7 +288,7 @@ class Simulation:
         at = bisect_right(self._scheduled, tick - 1)
         last = stop - 1  # always played, so that the clock ends there
         wake = min(tick + idle, last, *self._scheduled[at : at + 1])
-        if wake > tick and self.portfolio.clear_until <= tick:
+        if wake > max(tick, self.portfolio.clear_until):
             self._watch.look_ahead(wake - tick + 2)
         if (wake := min(wake, self.portfolio.clear_until)) <= tick:
             return tick

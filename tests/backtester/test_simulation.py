@@ -25,11 +25,10 @@ from backtester import (
 from backtester.accounting import equity as valuation
 from backtester.accounting import ledger
 from backtester.accounting.portfolio import Portfolio
+from backtester.accounting.screen import Screen
 from backtester.data import Clock
 from backtester.data.marks import as_whole_numbers
 from backtester.execution import carry
-from backtester.execution.matching import Matcher
-from backtester.execution.order_entry import OrderEntry
 from backtester.execution.watch import EquityWatch
 from backtester.simulation import Simulation
 from helpers import Script, buy, day, engine, market, observed, sell, target
@@ -117,8 +116,15 @@ def test_random_runs_end_as_they_do_with_every_bar_and_order_checked_in_full(mon
     never_clear = property(lambda _: 0, lambda *_: None)
     monkeypatch.setattr(Portfolio, "clear_until", never_clear, raising=False)
     monkeypatch.setattr(EquityWatch, "look_ahead", lambda *_: None)
-    monkeypatch.setattr(OrderEntry, "_is_plainly_within", lambda *_: False)
-    monkeypatch.setattr(Matcher, "_apply_if_plain", lambda *_: False)
+    monkeypatch.setattr(Screen, "extremes", lambda *_: (D(0), D(0), 0))
+    for shortcut in (
+        "order_entry.OrderEntry._is_plainly_within",
+        "order_entry.weights_are_within",
+        "matching.cash_is_the_limit",
+        "totals.FillTotals.passes",
+    ):
+        monkeypatch.setattr(f"backtester.execution.{shortcut}", lambda *_: False)
+    monkeypatch.setattr(carry, "MANY_HOLDINGS", 99)
     for seed, run in zip(SEEDS, quick, strict=True):
         assert run == outcome(seed), seed
     broken = {rule for run in quick for rule, _ in run["breaches"]}

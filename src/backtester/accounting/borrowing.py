@@ -34,8 +34,10 @@ class BorrowFees:
     ) -> None:
         times, per_nano = data.timeline, -float(rate) / YEAR
         nanos = times[start + 1 : stop + 1] - times[start:stop]
-        owed = (np.multiply(data.marks[s][start:stop], float(n)) for s, n in shorts.items())
-        fees = (reduce(np.add, owed) * nanos * per_nano).clip(_POWERS[_DIGITS], _POWERS[-1])
+        prices = np.frombuffer(b"".join([data.marks[symbol][start:stop] for symbol in shorts]))
+        per_price = np.array([float(size) * per_nano for size in shorts.values()])
+        fees = per_price.dot(prices.reshape(len(shorts), -1)) * nanos
+        fees = np.minimum(np.maximum(fees, _POWERS[_DIGITS]), _POWERS[-1])
         places = _POWERS.searchsorted(fees, "right") - _DIGITS
         scaled = fees / _POWERS[places]
         digits = np.ceil(scaled)

@@ -2,7 +2,9 @@
 
 from bisect import bisect_left
 from collections.abc import Iterator, Mapping, Sequence
+from datetime import tzinfo
 from decimal import Decimal
+from functools import cache, partial
 from typing import Any, NamedTuple
 
 import pandas as pd
@@ -10,8 +12,13 @@ import pandas as pd
 from backtester.core.money import fma, total
 from backtester.events import FillEvent, FillTerms, fill_event
 
-# A trade is stored as its FillTerms, then the cash and the position after it.
-_COMMISSION, _SLIPPAGE, _WIDTH = 5, 6, 10
+# A trade is stored as its FillTerms, with the time in nanoseconds, then the cash and the position
+# after it.
+_COLUMNS = (
+    *("time", "symbol", "side", "quantity", "price", "commission", "slippage", "order_id"),
+    *("cash_after", "position_after"),
+)
+_WIDTH = len(_COLUMNS)
 
 
 class Trade(NamedTuple):
@@ -46,15 +53,18 @@ class Ledger:
     every trade would slow each pass of the garbage collector.
     """
 
-    def __init__(self, multipliers: Mapping[str, Decimal]) -> None:
-        self.multipliers = multipliers
+    def __init__(self, multipliers: Mapping[str, Decimal], zone: tzinfo | None) -> None:
+        self.multipliers, self.zone = multipliers, zone
         self._cells: list[Any] = []
         self._entries: list[Trade | Adjustment] = []  # those that have been built so far
         self._adjustments: dict[int, Adjustment] = {}  # by their place among the entries
 
     def add_trade(self, terms: FillTerms, cash_after: Decimal, position_after: Decimal) -> None:
-        self._cells += terms
-        self._cells += cash_after, position_after
+        when, symbol, side, quantity, price, commission, slippage, order_id = terms
+        self._cells += (
+            when.value, symbol, side, quantity, price, commission, slippage, order_id,
+            cash_after, position_after,
+        )  # fmt: skip
 
     def add_adjustment(self, adjustment: Adjustment) -> None:
         self._adjustments[self._entry_count] = adjustment
@@ -71,9 +81,15 @@ class Ledger:
 
     @property
     def rows(self) -> Iterator[tuple[Any, ...] | Adjustment]:
-        """`entries`, but each trade is its FillTerms, cash and position, which is far quicker."""
+        """`entries`, but each trade is a tuple of what is stored, which is far quicker."""
         trades = zip(*[iter(self._cells)] * _WIDTH, strict=True)
+        if not self._adjustments:
+            return trades
         return (self._adjustments.get(at) or next(trades) for at in range(self._entry_count))
+
+    def column(self, name: str) -> list[Any]:
+        """Return one of the stored values for every trade."""
+        return self._cells[_COLUMNS.index(name) :: _WIDTH]
 
     @property
     def adjustments(self) -> list[Adjustment]:
@@ -85,11 +101,11 @@ class Ledger:
 
     @property
     def commission(self) -> Decimal:
-        return total(self._cells[_COMMISSION::_WIDTH])
+        return total(self.column("commission"))
 
     @property
     def slippage(self) -> Decimal:
-        return total(self._cells[_SLIPPAGE::_WIDTH])
+        return total(self.column("slippage"))
 
     @property
     def _entry_count(self) -> int:
@@ -98,5 +114,7 @@ class Ledger:
     def _trades_from(self, first: int) -> Iterator[Trade]:
         cells = iter(self._cells[first * _WIDTH :])
         rows: Any = zip(*[cells] * _WIDTH, strict=True)
-        multiplier = self.multipliers.get
-        return (Trade(fill_event(row[:-2], multiplier(row[1])), *row[-2:]) for row in rows)
+        multiplier, stamp = self.multipliers.get, cache(partial(pd.Timestamp, tz=self.zone))
+        for time, *terms, cash, position in rows:
+            fill: Any = stamp(time), *terms
+            yield Trade(fill_event(fill, multiplier(terms[0])), cash, position)

@@ -5,7 +5,6 @@ digits. That settles the rounding of nearly every sum. The others come out as Na
 works those out in Decimals.
 """
 
-from collections.abc import Sequence
 from decimal import Decimal
 from typing import NamedTuple
 
@@ -30,10 +29,11 @@ class Amounts(NamedTuple):
     error: Floats | float = 0.0  # beyond the last digits of `rest`
 
     @classmethod
-    def of(cls, exact: Sequence[Decimal]) -> "Amounts":
+    def of(cls, exact: list[Decimal]) -> "Amounts":
         short = list(map(FLOAT_ROUNDING.plus, exact))
         main = np.array(list(map(float, short)))
-        return cls(main, remainders(main) + list(map(float, map(subtract, exact, short))))
+        beyond = 0 if short == exact else list(map(float, map(subtract, exact, short)))
+        return cls(main, remainders(main) + beyond)
 
     def repeat(self, counts: Positions) -> "Amounts":
         return Amounts(self.main.repeat(counts), self.rest.repeat(counts))

@@ -82,7 +82,7 @@ class Portfolio:
         self._settled: dict[str, Decimal] = {}
         self._positions: dict[str, Decimal] = {}
         self._marked: Mapping[str, Decimal] | None = None
-        self.ledger = Ledger(self.multipliers)
+        self.ledger = Ledger(self.multipliers, data.zone)
         self.borrow_paid = self.interest = ZERO
         self.closes = EquityHistory(data, first, self.multipliers)
         self.shorts: dict[str, Decimal] = {}  # of shares

@@ -1,5 +1,6 @@
 """Bounds, in floats, on what an account that does not trade can be worth on the coming bars."""
 
+import math
 from collections.abc import Mapping
 from decimal import Decimal
 from typing import NamedTuple
@@ -7,13 +8,14 @@ from typing import NamedTuple
 import numpy as np
 
 from backtester.accounting.interest import YEAR, Rates
-from backtester.core.money import BASIS_POINT, ONE, ZERO
+from backtester.core.money import BASIS_POINT, EXACT, ONE, ZERO, fma
 from backtester.data import MarketData
 from backtester.data.bar_table import Floats
 from backtester.markets.margin import AccountTerms
 
 # The safety margin, as a share of all the amounts in a sum. Rounding is under 1e-15 for each term.
 SAFETY = 1e-9
+SPAN = 128  # bars; a price's range is taken over the present span and the next
 
 
 class Bounds(NamedTuple):
@@ -39,14 +41,32 @@ class _Block(NamedTuple):
 class Screen:
     def __init__(self, data: MarketData, terms: AccountTerms, rates: Rates) -> None:
         self._data, self._terms = data, terms
-        self._prices: dict[tuple[str, bool], memoryview] = {}
+        self._worst: dict[tuple[str, bool], memoryview[float]] = {}
         self._block: _Block | None = None  # kept, since a dividend changes only the cash
+        self._span, self._ranges = 0, dict[str, tuple[Decimal, Decimal, Decimal]]()
         # No yearly rate of interest and fees together can pass this. A loan may pay interest twice.
         yearly = list(rates.values()) if isinstance(rates, Mapping) else [rates or 0.0]
         self._on_cash = 2 * float(np.abs(np.log1p(yearly)).max())
         self._on_cash += float(terms.margin.rate) if terms.margin else 0
         shorting = terms.shorting
         self._on_shorts = float(shorting.borrow_bps) * float(BASIS_POINT) if shorting else 0
+
+    def extremes(
+        self, balance: Decimal, held: Mapping[str, Decimal], tick: int
+    ) -> tuple[Decimal, Decimal, int]:
+        """Return the least and most equity from this bar up to a later tick, and that tick.
+
+        It is looser than `bounds`, and far quicker for a few holdings. It is only for a cash
+        account that earns no interest.
+        """
+        if (span := tick // SPAN) != self._span:
+            self._span, self._ranges = span, {}
+        least = most = balance
+        for symbol, size in held.items():
+            low, high, dearest = self._ranges.get(symbol) or self._range(symbol)
+            least = fma(size, low if size > ZERO else dearest, least)
+            most = fma(size, high if size > ZERO else low, most)
+        return least, most, (span + 2) * SPAN
 
     def bounds(
         self, balance: Decimal, held: Mapping[str, Decimal], start: int, stop: int
@@ -62,6 +82,16 @@ class Screen:
             doubt = doubt + size * np.expm1((times - times[0]) * (1.01 * rate / YEAR))
         margin = 0.0 if block.margin is None else block.margin[bars]
         return Bounds(least + (cash - doubt), block.at_close[bars] + (cash + doubt), margin)
+
+    def _range(self, symbol: str) -> tuple[Decimal, Decimal, Decimal]:
+        """Return its lowest and highest price, and the highest plus the fees for borrowing it."""
+        bars, exact = slice(self._span * SPAN, (self._span + 2) * SPAN), self._data.decimals
+        both = self._data.opens[symbol][bars], self._data.marks[symbol][bars]
+        prices, times = np.frombuffer(b"".join(both)), self._data.timeline.data[bars]
+        low, high = exact[prices.item(prices.argmin())], exact[prices.item(prices.argmax())]
+        fees = Decimal(math.ceil(self._on_shorts * (times[-1] - times[0]) / YEAR * 1.01e9))
+        self._ranges[symbol] = low, high, fma(high, fees.scaleb(-9, EXACT), high)
+        return self._ranges[symbol]
 
     def _value(self, held: Mapping[str, Decimal], start: int, stop: int) -> _Block:
         terms, marks, count = self._terms, self._data.marks, stop - start
@@ -84,19 +114,18 @@ class Screen:
         needed = self._terms.maintenance_margin
         return np.array([float(needed({s: size}, lambda _: price)) for s, size in held.items()])
 
-    def _in_bar(self, symbol: str, is_long: bool) -> memoryview:
+    def _in_bar(self, symbol: str, is_long: bool) -> "memoryview[float]":
         """Return the price at which a position is checked within each bar of the timeline.
 
         That is the open in a cash account, and the bar's worst price where margin may be called.
         """
-        if (prices := self._prices.get((symbol, is_long))) is None:
-            bars, timeline = self._data.by_symbol[symbol], self._data.timeline
-            own = bars.values["open"]
-            if not self._terms.is_cash:
-                worse, extreme = (np.minimum, "low") if is_long else (np.maximum, "high")
-                own = worse(worse(own, bars.values["close"]), bars.values[extreme])
-            if len(own) < len(timeline):
-                own, with_bars = np.array(self._data.marks[symbol]), own
-                own[timeline.searchsorted(bars.times)] = with_bars
-            prices = self._prices[symbol, is_long] = np.ascontiguousarray(own, float).data
+        if self._terms.is_cash:
+            return self._data.opens[symbol]
+        if (prices := self._worst.get((symbol, is_long))) is None:
+            data, bars = self._data, self._data.by_symbol[symbol]
+            worse, extreme = (np.minimum, "low") if is_long else (np.maximum, "high")
+            worst = worse(data.opens[symbol], data.marks[symbol])
+            ticks = data.timeline.searchsorted(bars.times)
+            worst[ticks] = worse(worst[ticks], bars.values[extreme])
+            prices = self._worst[symbol, is_long] = worst.data
         return prices

@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Container, Iterator
+from math import prod
 from typing import NamedTuple
 
 import numpy as np
@@ -71,7 +72,7 @@ class ActionSchedule:
         if isinstance(action, Split):
             earlier.append(_Restatement(bar, action.old / action.new, action.new / action.old))
             return
-        close = bars.values["close"][bar - 1] * np.prod([r.price for r in earlier if r.bar == bar])
+        close = bars.values["close"].item(bar - 1) * prod(r.price for r in earlier if r.bar == bar)
         if float(action.amount) >= close:
             raise DataError(
                 f"The dividend of {action.symbol} on {format_time(action.date)}, {action.amount}, "

@@ -1,5 +1,6 @@
 """Simulated time."""
 
+import sys
 from bisect import bisect_right
 from decimal import Decimal
 
@@ -9,6 +10,8 @@ from backtester.core.errors import ClockError
 from backtester.core.times import format_time
 from backtester.data.errors import LookaheadError, UnknownSymbolError
 from backtester.data.market import MarketData
+
+_NEVER = sys.maxsize
 
 
 class Clock:
@@ -36,8 +39,9 @@ class Clock:
         self.time: pd.Timestamp | None = None
         self.violation: LookaheadError | None = None
         self._by_symbol, self._unbroken = data.by_symbol, data.unbroken
+        self._listings = data.listings
         self._counted: dict[str, tuple[int, int]] = {}  # a tick, and the count then
-        self._exact = data.decimals
+        self._exact, self._opens, self._marks = data.decimals, data.opens, data.marks
 
     @property
     def now(self) -> pd.Timestamp:
@@ -73,7 +77,7 @@ class Clock:
         return count
 
     def require_listed(self, symbol: str) -> None:
-        if not self.count(symbol):
+        if self.tick < self._listings.get(symbol, _NEVER):
             raise UnknownSymbolError(symbol, self.seen)
 
     def has_bar(self, symbol: str) -> bool:
@@ -92,9 +96,21 @@ class Clock:
 
     def open(self, symbol: str) -> Decimal | None:
         """Return the symbol's open, or None if it has no bar now."""
-        if symbol in self._unbroken and self.tick >= 0:
-            return self._exact[self._by_symbol[symbol].values["open"].item(self.tick)]
-        return self.latest(symbol, "open") if self.has_bar(symbol) else None
+        if (symbol in self._unbroken and self.tick >= 0) or self.has_bar(symbol):
+            return self._exact[self._opens[symbol][self.tick]]
+        return None
+
+    def open_or_close(self, symbol: str) -> Decimal:
+        """Return the symbol's open, or its last close if it has no bar now."""
+        if self.tick < self._listings.get(symbol, _NEVER):
+            raise UnknownSymbolError(symbol, self.seen)
+        return self._exact[self._opens[symbol][self.tick]]
+
+    def close(self, symbol: str) -> Decimal:
+        """Return the close of the symbol's latest bar."""
+        if self.tick < self._listings.get(symbol, _NEVER):
+            raise UnknownSymbolError(symbol, self.seen)
+        return self._exact[self._marks[symbol][self.tick]]
 
     def previous_close(self, symbol: str) -> Decimal:
         """Return the close of the bar before the symbol's latest."""

@@ -61,7 +61,7 @@ class DataHandle:
         2015-01-07 (3, 5) 10000
     """
 
-    __slots__ = ("_account", "_actions", "_clock", "_data", "_tables")
+    __slots__ = ("_account", "_actions", "_clock", "_data", "_tables", "_unbroken")
 
     def __init__(
         self,
@@ -71,7 +71,7 @@ class DataHandle:
         tables: Mapping[str, PublishedRows],
     ) -> None:
         self._clock, self._account, self._actions, self._tables = clock, account, actions, tables
-        self._data = clock.data
+        self._data, self._unbroken = clock.data, clock.data.unbroken
 
     @property
     def now(self) -> pd.Timestamp:
@@ -95,7 +95,7 @@ class DataHandle:
         Returns:
             The number of bars, which is zero if the symbol is unknown or has yet to list.
         """
-        return self._clock.count(symbol)
+        return self._clock.tick + 1 if symbol in self._unbroken else self._clock.count(symbol)
 
     def array(self, symbol: str, n: int, field: str = "close", *, adjusted: bool = False) -> Floats:
         """Read one field of a symbol's latest bars. This is the fast way to read history.
@@ -113,7 +113,7 @@ class DataHandle:
             InsufficientHistoryError: If fewer than `n` bars have closed.
             UnknownSymbolError: If the symbol has had no bar.
         """
-        stop = self._clock.count(symbol)
+        stop = self._clock.tick + 1 if symbol in self._unbroken else self._clock.count(symbol)
         if type(n) is not int or not 0 < n <= stop or field not in self._data.fields:
             self._clock.require_listed(symbol)
             self._require_field(field)
@@ -174,7 +174,7 @@ class DataHandle:
         start = stop - _require_bars("the market", n, stop)
         listed = self._data.listed(stop - 1)
         values = self._data.panel(field).T[listed, start:stop].T
-        columns, times = self._data.columns.take(listed), self._data.timeline[start:stop]
+        columns, times = self._data.columns_at(listed), self._data.timeline[start:stop]
         for column, symbol in enumerate(columns if adjusted else ()):
             bars = self._data.by_symbol[symbol].times.searchsorted(times)
             values[:, column] *= self._actions.factors(symbol, field, bars, self.count(symbol))

@@ -11,8 +11,8 @@ import pandas as pd
 
 from backtester.core.errors import UsageTypeError
 from backtester.core.paths import FilePath
-from backtester.core.times import Nanos, format_time, to_index
-from backtester.data.bar_table import FIELDS, BarTable, Floats, Positions, standard_bar_table
+from backtester.core.times import format_time, to_index
+from backtester.data.bar_table import BarTable, Floats, Positions, standard_bar_table
 from backtester.data.bar_times import BarLength, lengths_of, with_bar_times
 from backtester.data.calendar import TradingCalendar
 from backtester.data.errors import DataError, UnknownSymbolError
@@ -134,7 +134,7 @@ class MarketData:
         self.by_symbol, self.timeline, self.zone = table.by_symbol, table.timeline, table.zone
         self.closes_only, self.fields = table.closes_only, table.fields
         self._panels: dict[str, Floats] = {}
-        self.marks, self.decimals = Marks(table), Decimals()
+        self.marks, self.opens, self.decimals = Marks(table), Marks(table, "open"), Decimals()
 
     @property
     def symbols(self) -> tuple[str, ...]:
@@ -273,7 +273,8 @@ class MarketData:
 
     @cached_property
     def sometimes_suspended(self) -> frozenset[str]:
-        return frozenset(s for s, bars in self.by_symbol.items() if bars.suspended.any())
+        thin = (s for s, bars in self.by_symbol.items() if not bars.values["volume"].min() > 0)
+        return frozenset(s for s in thin if self.by_symbol[s].suspended.any())
 
     @cached_property
     def columns(self) -> "pd.Index[str]":
@@ -281,12 +282,17 @@ class MarketData:
         return pd.Index(self.symbols, name="symbol")
 
     @cached_property
-    def _listing_times(self) -> Nanos:
-        return np.array([bars.times[0] for bars in self.by_symbol.values()])
+    def listings(self) -> dict[str, int]:
+        """The position in the timeline of each symbol's first bar."""
+        return dict(zip(self.by_symbol, self._listing_ticks.tolist(), strict=True))
+
+    @cached_property
+    def _listing_ticks(self) -> Positions:
+        return self.timeline.searchsorted([bars.times[0] for bars in self.by_symbol.values()])
 
     def listed(self, tick: int) -> Positions:
         """The columns of the symbols that have had a bar by this position in the timeline."""
-        return np.flatnonzero(self._listing_times <= self.timeline[tick])
+        return (self._listing_ticks <= tick).nonzero()[0]
 
     def index_at(self, ticks: Positions) -> pd.DatetimeIndex:
         """Return these times as an index. It is a copy, so it cannot lead to later times."""
@@ -296,11 +302,20 @@ class MarketData:
     def window(self, symbol: str, start: int, stop: int) -> pd.DataFrame:
         bars = self.by_symbol[symbol]
         values = np.array([bars.values[field][start:stop] for field in self.fields]).T
-        index = self.index_at(self.timeline.searchsorted(bars.times[start:stop]))
-        # Before pandas 3, headers are objects that `columns.values[0] = ...` overwrites.
-        columns = _FIELD_INDEX[-len(self.fields) :]
-        columns = columns.copy(deep=True) if columns.dtype == "O" else columns
-        return pd.DataFrame(values, index=index, columns=columns, copy=False)
+        if symbol in self.unbroken:
+            ticks = np.arange(start, stop)
+        else:
+            ticks = self.timeline.searchsorted(bars.times[start:stop])
+        return pd.DataFrame(values, self.index_at(ticks), _own(self._headers), copy=False)
+
+    @cached_property
+    def _headers(self) -> "pd.Index[str]":
+        return pd.Index(self.fields)
+
+    def columns_at(self, listed: Positions) -> "pd.Index[str]":
+        """Return these of the `columns`, as headers that user code may change."""
+        are_all = len(listed) == len(self.by_symbol)
+        return _own(self.columns) if are_all else self.columns.take(listed)
 
     def panel(self, field: str) -> Floats:
         """Times x symbols, NaN where there is no bar."""
@@ -321,8 +336,6 @@ class MarketData:
         return self.of_bar_table(self._source.until(time), self._keep_headers)
 
 
-_FIELD_INDEX = pd.Index(FIELDS)
-
 DataLike: TypeAlias = MarketData | pd.DataFrame | pd.Series | PolarsTable | FilePath
 
 
@@ -335,6 +348,12 @@ def as_market_data(data: DataLike, keep_headers: bool = False, futures: bool = F
     if isinstance(data, str | os.PathLike):
         return MarketData.from_csv(Path(data), keep_headers=keep_headers, negative_prices=futures)
     raise UsageTypeError(f"data must be a path, a DataFrame or MarketData, not a {_kind(data)}.")
+
+
+def _own(headers: "pd.Index[str]") -> "pd.Index[str]":
+    """Return headers for one frame. A view shares the table by which pandas looks a name up."""
+    # Before pandas 3, headers are objects that `columns.values[0] = ...` overwrites.
+    return headers.copy(deep=True) if headers.dtype == "O" else headers.view()
 
 
 def _kind(value: object) -> str:

@@ -25,18 +25,24 @@ class Decimals(dict[float, Decimal]):
 
 
 class Marks(dict[str, "memoryview[float]"]):
-    """Each symbol's last close at every time of the timeline, worked out when first asked for."""
+    """Each symbol's price at every time of the timeline, worked out when first asked for.
 
-    def __init__(self, bar_table: BarTable) -> None:
+    It is this field of its bar, or its last close where it has no bar.
+    """
+
+    def __init__(self, bar_table: BarTable, field: str = "close") -> None:
         self._by_symbol, self._timeline = bar_table.by_symbol, bar_table.timeline
+        self._field = field
 
     def __missing__(self, symbol: str) -> "memoryview[float]":
-        bars = self._by_symbol[symbol]
-        closes = bars.values["close"]
-        if len(closes) < len(self._timeline):
-            closes = closes[(bars.times.searchsorted(self._timeline, "right") - 1).clip(0)]
+        bars, timeline = self._by_symbol[symbol], self._timeline
+        prices = bars.values[self._field]
+        if len(prices) < len(timeline):
+            latest = (bars.times.searchsorted(timeline, "right") - 1).clip(0)
+            has_bar = bars.times[latest] == timeline
+            prices = np.where(has_bar, prices[latest], bars.values["close"][latest])
         # A memoryview yields Python floats, where the array would yield numpy's slower ones.
-        marks = self[symbol] = cast("memoryview[float]", np.ascontiguousarray(closes).data)
+        marks = self[symbol] = cast("memoryview[float]", np.ascontiguousarray(prices).data)
         return marks
 
 

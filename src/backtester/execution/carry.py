@@ -6,7 +6,7 @@ from decimal import Decimal
 from typing import NamedTuple
 
 from backtester.accounting.borrowing import BorrowFees, fee
-from backtester.accounting.equity import Accrual, value
+from backtester.accounting.equity import BARS_AHEAD, MANY_HOLDINGS, Accrual, value
 from backtester.accounting.interest import Interest
 from backtester.accounting.ledger import Adjustment
 from backtester.accounting.portfolio import Portfolio
@@ -45,6 +45,7 @@ class Carry:
         contracts, data = venue.terms.contracts.items(), venue.clock.data
         self._first, self._times, shorting = first, data.timeline.data, venue.terms.shorting
         self._borrow_rate = multiply(shorting.borrow_bps, BASIS_POINT) if shorting else ZERO
+        self._fees_ahead: tuple[object, dict[int, Decimal]] = None, {}  # positions, fees by tick
         self._perpetuals = {
             s: c for s, c in contracts if isinstance(c, Perpetual) and s in data.by_symbol
         }
@@ -65,18 +66,31 @@ class Carry:
         portfolio, interest, data = self._portfolio, self._interest, self._clock.data
         margin, bar = self._terms.margin, tick - self._first
         nanos = self._times[tick + 1] - self._times[tick]
-        owed = value(data, portfolio.shorts, tick, ZERO).copy_abs()
+        in_blocks = len(portfolio.shorts) >= MANY_HOLDINGS and not margin
+        owed = ZERO if in_blocks else value(data, portfolio.shorts, tick, ZERO).copy_abs()
         # The proceeds of short sales are collateral, so they do not pay down the loan.
         loan = max(subtract(owed, portfolio.cash), ZERO) if margin else ZERO
         if interest:
             earning = add(portfolio.cash, loan) if loan else portfolio.cash
             portfolio.earn_interest(interest.on(earning, bar))
-        if owed:
+        if in_blocks:
+            portfolio.pay_borrow(self._fee_from_block(tick))
+        elif owed:
             portfolio.pay_borrow(fee(owed, self._borrow_rate, nanos))
         if loan and margin:
             # A loan cheaper than cash would turn leverage itself into alpha.
             least = interest.on(loan, bar) if interest else ZERO
             portfolio.pay_borrow(max(fee(loan, margin.rate, nanos), least))
+
+    def _fee_from_block(self, tick: int) -> Decimal:
+        """Return the borrow fee from this close. Those of the next few are worked out with it."""
+        portfolio, (held, fees) = self._portfolio, self._fees_ahead
+        if held is not portfolio.held or tick not in fees:
+            ticks = range(tick, min(tick + BARS_AHEAD, len(self._times) - 1))
+            terms = portfolio.shorts, self._borrow_rate, tick, ticks.stop
+            fees = dict(zip(ticks, BorrowFees(self._clock.data, *terms).each(), strict=True))
+            self._fees_ahead = portfolio.held, fees
+        return fees[tick]
 
     def hold(self, start: int, stop: int) -> None:
         """Carry the positions through the bars from `start` up to `stop`, and mark each close."""

@@ -21,7 +21,7 @@ from backtester.execution.clearing import Clearing
 from backtester.execution.fills import Bar, rest_of_bar, touch, touch_trailing
 from backtester.execution.run_state import RunState
 from backtester.execution.sizing import UNLIMITED, Sizer
-from backtester.execution.totals import FillTotals
+from backtester.execution.totals import FillTotals, cash_is_the_limit
 from backtester.execution.venue import VolumeAllowance
 from backtester.markets.costs import cost_of
 from backtester.orders import FILLED, Order, OrderState, ShareOrder, TargetOrder
@@ -39,12 +39,13 @@ class Matcher:
     def __init__(self, run: RunState, carry: Carry, clearing: Clearing | None) -> None:
         self._carry, self._clearing, self._terms = carry, clearing, run.venue.terms
         self._run, self._venue, self._orders = run, run.venue, run.orders
-        self._clock, self._portfolio = run.venue.clock, run.portfolio
+        self._clock, self._portfolio, self._risk = run.venue.clock, run.portfolio, run.risk
         self._daily = self._clock.data.is_daily
         self._overlap = overlap = run.overlap
         self._may_wait = bool(overlap or self._clock.data.sometimes_suspended)
-        self._borrows = bool(run.settings.shorting or clearing)
-        self._totals: FillTotals | None = None  # built when first needed on a bar
+        self._totals = FillTotals(run, self._latest_price)
+        # Fills that only the cash decides bypass the totals, which check the cash in any case.
+        self._cash_decides = cash_is_the_limit(run) and not overlap
         # This bar's fills, and their value by symbol and side. Only `max_order_value` needs them.
         self._counts_fills = run.risk.limits.max_order_value is not None
         self._filled: list[Intent] = []
@@ -61,23 +62,24 @@ class Matcher:
 
     def match(self, bar: MarketEvent) -> None:
         """Make this bar's fills."""
-        self._now, self._totals = bar.timestamp, None
+        self._now = bar.timestamp
+        if self._totals.is_counting:
+            self._totals.restart()
         if self._filled:
             self._filled, self._traded = [], {}
         self._last_price.clear()
         if clearing := self._clearing:
             clearing.before_orders()
         orders = [*self._orders.open.values()]
-        if len(orders) > 1:
+        if len(orders) > 1 and (self._orders.exits or self._risk.tripped):
             orders.sort(key=_only_closes)
         for order in orders:
             if not isinstance(order, ShareOrder):
                 self._rebalance(cast(TargetOrder, order))
                 continue
-            price = self._clock.open(order.symbol)
-            if order.is_open and order.event.time_in_force == "day":
+            if not order.is_bare and order.is_open and order.event.time_in_force == "day":
                 self._keep_to_its_day(order)
-            if price is None or not order.is_open:
+            if not order.is_open or (price := self._clock.open(order.symbol)) is None:
                 continue
             if self._may_wait and not self._can_trade(order, order.symbol):
                 continue
@@ -131,7 +133,7 @@ class Matcher:
     def _work_at_close(self) -> None:
         due = [order for order in self._orders.share_orders() if order.event.at_close]
         if due:
-            self._totals = None
+            self._totals.restart()
             self._last_price |= {s: self._venue.close(s) for s in self._portfolio.held}
         for order in due:
             if order.is_open and self._can_trade(order, order.symbol):
@@ -229,13 +231,16 @@ class Matcher:
             return False
         paid, fee, lost = self._venue.quote((symbol, side, quantity), price, order.limit)
         fill = self._now, symbol, side, quantity, paid, fee, lost, order.id
-        if not (self._apply_if_plain(fill, price) or self._execute(order, [fill], {symbol: price})):
+        if self._cash_decides and not self._risk.tripped and self._portfolio.apply_if_covered(fill):
+            self._last_price[symbol] = price
+            if self._venue.restricts:
+                self._venue.consume(self._event(fill))
+        elif not self._execute(order, [fill], {symbol: price}):
             return False
         order.fill_price = paid
         order.filled = add(order.filled, quantity) if order.filled else quantity
         if quantity == order.remaining:
-            order.remaining = ZERO
-            self._orders.move(order, FILLED)
+            self._orders.complete(order)
         else:
             order.remaining = subtract(order.remaining, quantity)
             reason = why_no_more or "the bar had too little volume"
@@ -244,34 +249,10 @@ class Matcher:
             exits.after_fill(self._run, order, quantity, price)
         return True
 
-    def _apply_if_plain(self, fill: FillTerms, price: Decimal) -> bool:
-        """Apply a fill that is plainly allowed. Any other needs the full checks of `_execute`."""
-        if self._overlap:  # each fill then values the account at its own moment
-            return False
-        symbol, side, quantity = fill[1:4]
-        portfolio, totals = self._portfolio, self._totals
-        if not (self._borrows or self._run.risk.active):
-            if not portfolio.apply_if_covered(fill):
-                return False
-        elif side.signed(after := add(portfolio.position(symbol), side.signed(quantity))) > ZERO:
-            totals = self._totals = totals or FillTotals(self._run, self._latest_price)
-            if not totals.passes(fill, after, price, self._traded.get((symbol, side), ZERO)):
-                return False
-            portfolio.apply_fill(fill)
-        else:  # it only closes, so no limit applies, but a sale's fee must be paid for
-            if self._clearing or side is Side.BUY:
-                portfolio.apply_fill(fill)
-            elif not portfolio.apply_if_covered(fill):
-                return False
-            if totals:
-                totals.hold(symbol, after, price)
-        self._last_price[symbol] = price
-        if self._venue.restricts or self._counts_fills:
-            self._record(self._event(fill), price)
-        return True
-
     def _record(self, fill: FillEvent, price: Decimal) -> None:
         self._venue.consume(fill)
+        if self._overlap:
+            self._overlap.record(fill)
         if self._counts_fills:
             self._filled.append(intent := self._terms.valued(_intent(fill, price)))
             key, value = (fill.symbol, fill.side), fma(fill.quantity, intent.price, fill.slippage)
@@ -382,7 +363,24 @@ class Matcher:
         self, order: Order, terms: Sequence[FillTerms], prices: dict[str, Decimal]
     ) -> bool:
         """Apply all the fills, made at these market prices, or refuse the order and apply none."""
-        run, fills, self._totals = self._run, list(map(self._event, terms)), None
+        # Where bars overlap, each fill values the account at its own moment.
+        if self._overlap or not self._totals.passes(terms, prices, self._traded):
+            self._totals.restart()
+            if not self._passes_in_full(order, list(map(self._event, terms)), prices):
+                return False
+        self._last_price |= prices
+        is_recorded = self._venue.restricts or self._counts_fills or self._overlap
+        for fill in terms:
+            self._portfolio.apply_fill(fill)
+            if is_recorded:
+                self._record(self._event(fill), prices[fill[1]])
+        return True
+
+    def _passes_in_full(
+        self, order: Order, fills: list[FillEvent], prices: Mapping[str, Decimal]
+    ) -> bool:
+        """Check an order's fills against the limits and the account, and act on a refusal."""
+        run = self._run
         overlap, price = self._overlap if fills else None, self._pricer(fills, prices)
         try:
             if run.risk.active:
@@ -397,15 +395,9 @@ class Matcher:
             elif lacks_cash and overlap and overlap.awaits_sale(order):
                 order.note = "waiting for the cash from an earlier sale"
             else:
-                later = (o.event for o in self._orders.all[order.id :] if o.is_open)
+                later = (o.event for o in self._orders.open.values() if o.id > order.id)
                 run.refuse(order, error, later)
             return False
-        self._last_price |= prices
-        for fill, its_terms in zip(fills, terms, strict=True):
-            self._record(fill, prices[fill.symbol])
-            self._portfolio.apply_fill(its_terms)
-            if overlap:
-                overlap.record(fill)
         return True
 
     def _event(self, terms: FillTerms) -> FillEvent:

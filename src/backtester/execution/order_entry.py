@@ -12,10 +12,22 @@ from backtester.accounting.portfolio import (
 )
 from backtester.core.errors import OrderError
 from backtester.core.money import ONE, ROUND_DOWN, WEIGHT_NOISE, ZERO, add, exact, whole_lots
-from backtester.events import CancelEvent, Instruction, MarketEvent, OrderEvent, Side, TargetEvent
+from backtester.events import (
+    CancelEvent,
+    Instruction,
+    MarketEvent,
+    OrderEvent,
+    Side,
+    TargetEvent,
+)
 from backtester.execution.run_state import RunState
 from backtester.execution.sizing import Sizer
-from backtester.execution.totals import PendingTotals
+from backtester.execution.totals import (
+    PendingCash,
+    PendingTotals,
+    cash_is_the_limit,
+    weights_are_within,
+)
 from backtester.markets.rules import MarketRuleError
 from backtester.orders import Order, OrderState, ShareOrder, TargetOrder
 from backtester.risk import RiskLimitError
@@ -27,13 +39,14 @@ class OrderEntry:
 
     def __init__(self, run: RunState, decisions: Sequence[Instruction]) -> None:
         self._run, self._venue, self._orders = run, run.venue, run.orders
+        self._clock, self._portfolio, self._risk = run.venue.clock, run.portfolio, run.risk
         self._decisions = decisions  # the strategy's latest, which the Simulation keeps up to date
         self._withdrawn = self._liquidated = False
         # They hold for one tick, next order id and count of open orders, so any other change to
         # the order book has them built again.
         self._totals: PendingTotals | None = None
         self._totals_for = 0, 0, 0
-        self._listed: set[str] = set()  # the symbols already found to have had a bar
+        self._cash = PendingCash(run) if cash_is_the_limit(run) else None
         # Market rules check the quantity against their own lots.
         self._needs_whole = not (run.settings.fractional or run.venue.rules)
 
@@ -42,17 +55,18 @@ class OrderEntry:
             self.submit(decision)
 
     def submit(self, event: Instruction) -> None:
-        self._orders.instructions.append(event)
         if isinstance(event, OrderEvent):
             order = ShareOrder(event)
             if not order.is_plain:
                 self._venue.terms.require_possible_prices(event)
-            self._orders.add(order)
+            if event.timestamp is not self._clock.time:  # it may be in another zone or unit
+                order.is_bare = False
+            self._orders.add(order, True)
             try:
                 self.validate_order(event)
                 if not order.is_plain:
                     self._set_levels(order)
-                if self._run.risk.active and not self._is_plainly_within(order):
+                if self._risk.active and not self._is_plainly_within(order):
                     self._admit(order)
                 if self._venue.rules:
                     self._venue.rules.require_lots(event, self._venue.position(event.symbol))
@@ -61,6 +75,7 @@ class OrderEntry:
         elif isinstance(event, TargetEvent):
             self._place_target(event)
         else:
+            self._orders.record(event)
             self._cancel(event)
 
     def _set_levels(self, order: ShareOrder) -> None:
@@ -70,10 +85,10 @@ class OrderEntry:
 
     def _place_target(self, event: TargetEvent) -> None:
         order = TargetOrder(event)
-        self._orders.add(order)
+        self._orders.add(order, True)
         try:
             self.validate_target(event)
-            if self._run.risk.active:
+            if self._risk.active and not self._target_is_plainly_within(order):
                 self._admit(order)
         except OrderError as error:
             self._run.refuse(order, error)
@@ -86,11 +101,11 @@ class OrderEntry:
     def preview(self, event: OrderEvent) -> None:
         """Raise what `submit` would refuse this order with, and record nothing."""
         self.validate_order(event)
-        risk, close = self._run.risk, self._venue.close
+        risk, close = self._risk, self._venue.close
         if risk.active:
             pending = [intent for _, intents in self._intents(close) for intent in intents]
             own = [self._venue.terms.valued(share_intent(ShareOrder(event), close(event.symbol)))]
-            state = risk.state(self._venue.clock.now)
+            state = risk.state(self._clock.now)
             require_within(risk.limits, state, self._run.holdings(close, pending), own, 1)
         if self._venue.rules:
             self._venue.rules.require_lots(event, self._venue.position(event.symbol))
@@ -102,10 +117,10 @@ class OrderEntry:
     def halt_at_close(self) -> None:
         """Act on a kill switch that is on, and order any liquidation that is due."""
         self._withdraw_once(self._venue.close)
-        if self._run.risk.limits.liquidate and not self._liquidated:
+        if self._risk.limits.liquidate and not self._liquidated:
             self._liquidated = True
-            if self._run.portfolio.held:
-                self._orders.add(TargetOrder(TargetEvent(self._venue.clock.now, {}), forced=True))
+            if self._portfolio.held:
+                self._orders.add(TargetOrder(TargetEvent(self._clock.now, {}), forced=True))
 
     def _withdraw_once(self, price: Callable[[str], Decimal]) -> None:
         """When the kill switch first trips, cancel the open orders that would add risk."""
@@ -121,7 +136,7 @@ class OrderEntry:
 
     def _cancel(self, event: CancelEvent) -> None:
         """Cancel the orders that the event names. As at a broker, one that has ended is ignored."""
-        if event.order_id is not None and event.order_id > len(self._orders.all):
+        if event.order_id is not None and event.order_id > self._orders.count:
             if self._run.settings.on_reject == "raise":
                 raise OrderError(
                     f"Cannot {event}: there is no such order. Take ids from account.open_orders."
@@ -140,20 +155,19 @@ class OrderEntry:
         ]
 
     def validate_order(self, event: OrderEvent) -> None:
-        if event.symbol not in self._listed:
-            self._venue.clock.require_listed(event.symbol)
-            self._listed.add(event.symbol)
-        if event.symbol in self._venue.delisted:
-            fate = "has expired" if event.symbol in self._venue.whole_only else "was delisted"
+        symbol, quantity, venue = event.symbol, event.quantity, self._venue
+        self._clock.require_listed(symbol)
+        if symbol in venue.delisted:
+            fate = "has expired" if symbol in venue.whole_only else "was delisted"
             raise OrderError(f"Cannot {event}: it {fate}. Trade what is in event.symbols.")
-        if event.symbol in self._venue.whole_only and event.quantity != int(event.quantity):
+        if symbol in venue.whole_only and quantity != int(quantity):
             raise OrderError(f"'{event}' is not a whole number of contracts. Round it.")
-        if self._venue.clock.data.closes_only and (event.rests or event.has_exits):
+        if self._clock.data.closes_only and (event.rests or event.has_exits):
             raise OrderError(
                 f"Cannot {event}: the bars have only closes, which do not show whether its price "
                 "was reached. Load whole bars, or test the close and place a market order."
             )
-        if self._needs_whole and event.quantity != event.quantity.to_integral_value():
+        if self._needs_whole and quantity != quantity.to_integral_value():
             raise OrderError(
                 f"'{event}' is not a whole number of shares. Pass fractional=True to allow that, "
                 "or use a TargetEvent for a share of equity."
@@ -162,9 +176,9 @@ class OrderEntry:
     @exact
     def validate_target(self, event: TargetEvent) -> None:
         weights = {symbol: weight for symbol, weight in event.weights.items() if weight}
-        settings, portfolio, terms = self._run.settings, self._run.portfolio, self._venue.terms
+        settings, portfolio, terms = self._run.settings, self._portfolio, self._venue.terms
         for symbol, weight in weights.items():
-            self._venue.clock.require_listed(symbol)
+            self._clock.require_listed(symbol)
             if weight < 0 and settings.rules and not settings.rules.allows_shorting:
                 raise MarketRuleError(
                     f"The weight of {symbol} is negative, but this market allows no short sales. "
@@ -190,23 +204,35 @@ class OrderEntry:
 
     def _is_plainly_within(self, order: ShareOrder) -> bool:
         """Admit the newest order, if the running totals show that no limit can deny it."""
-        venue, risk, symbol, totals = self._venue, self._run.risk, order.symbol, self._totals
+        risk, cash = self._risk, self._cash
         if risk.tripped:
             return False
-        tick, working = venue.clock.tick, len(self._orders.open)
+        if not (cash and order.is_plain and cash.passes(order)) and not self._fits(order):
+            return False
+        return risk.limits.max_orders_per_day is None or risk.count_if_room(self._clock.now)
+
+    def _fits(self, order: ShareOrder) -> bool:
+        venue, symbol, totals = self._venue, order.symbol, self._totals
+        tick, working = self._clock.tick, len(self._orders.open)
         quantity = order.side.signed(order.remaining)
-        if working > 1 or order.side.signed(add(venue.position(symbol), quantity)) > ZERO:
-            if totals is None or self._totals_for != (tick, order.id, working):
-                ahead = self._intents(venue.close, [order]) if working > 1 else ()
-                pending = [intent for _, intents in ahead for intent in intents]
-                totals = self._totals = PendingTotals(self._run, pending)
-            self._totals_for = tick, order.id + 1, working + 1
-            price, resting = ZERO, not order.is_plain and order.resting
-            if resting:
-                price = venue.terms.valued(share_intent(order, venue.close(symbol))).price
-            if not totals.passes(symbol, quantity, price, resting):
-                return False
-        return risk.limits.max_orders_per_day is None or risk.count_if_room(venue.clock.now)
+        if working == 1 and order.side.signed(add(venue.position(symbol), quantity)) <= ZERO:
+            return True
+        if totals is None or self._totals_for != (tick, order.id, working):
+            ahead = self._intents(venue.close, [order]) if working > 1 else ()
+            pending = [intent for _, intents in ahead for intent in intents]
+            totals = self._totals = PendingTotals(self._run, pending)
+        self._totals_for = tick, order.id + 1, working + 1
+        price, resting = ZERO, not order.is_plain and order.resting
+        if resting:
+            price = venue.terms.valued(share_intent(order, venue.close(symbol))).price
+        return totals.passes(symbol, quantity, price, resting)
+
+    def _target_is_plainly_within(self, order: TargetOrder) -> bool:
+        """Admit the newest order, a target, if its weights show that no limit can deny it."""
+        risk, is_alone = self._risk, len(self._orders.open) == 1
+        if risk.tripped or not (is_alone and weights_are_within(self._run, order.event.weights)):
+            return False
+        return risk.count_if_room(self._clock.now, len(order.symbols(self._portfolio.held)))
 
     def _admit(self, order: ShareOrder | TargetOrder) -> None:
         *ahead, (_, own) = self._intents(self._venue.close, without=self._replaced_by(order))
@@ -214,9 +240,9 @@ class OrderEntry:
         count = 1
         if isinstance(order, TargetOrder):
             # Which of its symbols will trade is only known at the open, so all of them count.
-            count = len(order.symbols(self._run.portfolio.held) | {i.symbol for i in own})
+            count = len(order.symbols(self._portfolio.held) | {i.symbol for i in own})
         holdings = self._run.holdings(self._venue.close, pending)
-        self._run.risk.admit(self._venue.clock.now, holdings, own, count)
+        self._risk.admit(self._clock.now, holdings, own, count)
 
     def _intents(
         self, price: Callable[[str], Decimal], without: Sequence[Order] = ()
@@ -239,7 +265,7 @@ class OrderEntry:
     def _target_intents(
         self, order: TargetOrder, price: Callable[[str], Decimal], ahead: list[Intent]
     ) -> list[Intent]:
-        terms, portfolio = self._venue.terms, self._run.portfolio
+        terms, portfolio = self._venue.terms, self._portfolio
         cash, held = portfolio.balance, portfolio.positions
         for intent in ahead:
             held[intent.symbol] = held.get(intent.symbol, ZERO) + intent.quantity

@@ -4,15 +4,76 @@ They never refuse. An order that they do not pass goes to the full checks, in `r
 `accounting/buying_power.py`, which decide and give the reason.
 """
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from decimal import Decimal
 
-from backtester.core.money import ZERO, add, fma, multiply, subtract
-from backtester.events import BUY, FillTerms
+from backtester.accounting.buying_power import exposure
+from backtester.core.money import ONE, ZERO, add, exact, fma, multiply, subtract
+from backtester.events import BUY, FillTerms, Side
 from backtester.execution.run_state import RunState
+from backtester.orders import ShareOrder
 from backtester.risk.rules import Intent, is_within
 
 _NOTHING = ZERO, ZERO, ZERO, ZERO
+
+
+def cash_is_the_limit(run: RunState) -> bool:
+    """Whether every purchase that the cash can pay for is within the limits on size.
+
+    An account that borrows nothing holds no more than its equity, so it cannot pass a gross limit
+    of 1 or more. Its holdings then need no valuing.
+    """
+    terms, limits = run.venue.terms, run.risk.limits
+    by_symbol = limits.max_position_value, limits.max_position_weight, limits.max_order_value
+    borrows = terms.shorting is not None or not terms.is_cash
+    is_narrow = any(by_symbol) or limits.allowed_symbols is not None
+    return not (borrows or is_narrow) and (limits.max_gross_exposure or ONE) >= ONE
+
+
+@exact
+def weights_are_within(run: RunState, weights: Mapping[str, Decimal]) -> bool:
+    """Whether a target, with no other order open, is certainly within the limits on size.
+
+    It is sized to no more than its weights, and no more than a cash account can carry.
+    """
+    terms, limits = run.venue.terms, run.risk.limits
+    if not terms.is_cash or limits.max_order_value is not None:
+        return False
+    # Only a limit in money depends on the equity.
+    equity = ONE if limits.max_position_value is None else run.holdings(run.venue.close).equity
+    most = terms.shorting.gross_limit if terms.shorting else ONE
+    gross = min(sum(map(abs, weights.values()), ZERO), most) * equity
+    return all(
+        is_within(limits, symbol, ZERO, abs(weight) * equity, gross, equity)
+        for symbol, weight in weights.items()
+        if weight
+    )
+
+
+class PendingCash:
+    """What one close's market orders would leave of the cash, where `cash_is_the_limit`."""
+
+    def __init__(self, run: RunState) -> None:
+        self._portfolio, self._orders, self._clock = run.portfolio, run.orders, run.venue.clock
+        self._left, self._sold, self._next = ZERO, set[str](), (0, 0, 0)
+
+    def passes(self, order: ShareOrder) -> bool:
+        """Count the newest order, and say whether the cash pays for it and all the others open."""
+        tick, working, symbol = self._clock.tick, len(self._orders.open), order.symbol
+        if working == 1:
+            self._left = self._portfolio.balance
+            self._sold.clear()
+        elif self._next != (tick, order.id, working):  # the order book has changed in another way
+            return False
+        if order.side is BUY:
+            self._left = fma(order.remaining.copy_negate(), self._clock.close(symbol), self._left)
+            if self._left < ZERO:
+                return False
+        elif symbol not in self._sold and order.remaining <= self._portfolio.position(symbol):
+            self._sold.add(symbol)
+            self._left = fma(order.remaining, self._clock.close(symbol), self._left)
+        self._next = tick, order.id + 1, working + 1
+        return True
 
 
 class PendingTotals:
@@ -20,15 +81,12 @@ class PendingTotals:
 
     def __init__(self, run: RunState, pending: Iterable[Intent]) -> None:
         self._limits, self._held = run.risk.limits, run.portfolio.held
-        self._equity, self._gross = run.portfolio.equity, ZERO
         self._price = run.venue.terms.exposures(run.venue.close)
-        # By symbol: the lowest and highest position, the highest price, the value that those come
-        # to, and the quantities ordered to buy and to sell.
+        self._equity = run.holdings(run.venue.close).equity
+        self._gross = add(*exposure(self._held, self._price))
+        # By symbol ordered: the lowest and highest position, the highest price, the value that
+        # those come to, and the quantities ordered to buy and to sell.
         self._symbols: dict[str, tuple[Decimal, ...]] = {}
-        for symbol, size in self._held.items():
-            value = multiply(size.copy_abs(), price := self._price(symbol))
-            self._symbols[symbol] = size, size, price, value, ZERO, ZERO
-            self._gross = add(self._gross, value)
         for intent in pending:
             self.passes(intent.symbol, intent.quantity, intent.price, intent.resting)
 
@@ -39,9 +97,13 @@ class PendingTotals:
 
         `quantity` is negative for a sale, and `price` is that of a limit or stop order.
         """
-        known = self._symbols.get(symbol) or (ZERO, ZERO, self._price(symbol), ZERO, ZERO, ZERO)
-        low, high, dearest, before, bought, sold = known
-        if quantity > ZERO:
+        held = self._held.get(symbol, ZERO)
+        if known := self._symbols.get(symbol):
+            low, high, dearest, before, bought, sold = known
+        else:
+            low, high, dearest, bought, sold = held, held, self._price(symbol), ZERO, ZERO
+            before = multiply(held.copy_abs(), dearest) if held else ZERO
+        if buys := quantity > ZERO:
             bought = ordered = add(bought, quantity)
             low, high = low if resting else add(low, quantity), add(high, quantity)
         else:
@@ -51,8 +113,7 @@ class PendingTotals:
         value = multiply(high if low >= ZERO else max(high, low.copy_negate()), price)
         self._symbols[symbol] = low, high, price, value, bought, sold
         self._gross = gross = add(self._gross, subtract(value, before))
-        held = self._held.get(symbol)
-        if held and ordered <= (held.copy_negate() if quantity > ZERO else held):
+        if ordered <= (held.copy_negate() if buys else held):
             return True  # together with those on its side, it only shrinks the position
         return is_within(self._limits, symbol, multiply(ordered, price), value, gross, self._equity)
 
@@ -62,61 +123,77 @@ class FillTotals:
 
     def __init__(self, run: RunState, price: Callable[[str], Decimal]) -> None:
         self._risk, self._portfolio, self._terms = run.risk, run.portfolio, run.venue.terms
-        self._is_cash = self._terms.is_cash
+        self._price, self._is_cash = price, self._terms.is_cash
+        self.restart()
+
+    def restart(self) -> None:
+        """Have the holdings valued again, since they or their prices have changed."""
         # The worth, exposure, value sold short and initial margin: by symbol, and in all.
         self._symbols: dict[str, tuple[Decimal, Decimal, Decimal, Decimal]] = {}
         self._worth = self._gross = self._short = self._margin = ZERO
-        for symbol, size in run.portfolio.held.items():
-            self.hold(symbol, size, price(symbol))
+        self.is_counting = False
 
-    def hold(self, symbol: str, size: Decimal, price: Decimal) -> None:
-        """Count this position, at this price, in place of the symbol's earlier one."""
+    @exact
+    def passes(
+        self,
+        fills: Sequence[FillTerms],
+        prices: Mapping[str, Decimal],
+        traded: Mapping[tuple[str, Side], Decimal],
+    ) -> bool:
+        """Count one order's fills, and say whether the limits and the account allow them.
+
+        `prices` are the market's, and `traded` has the value of the bar's earlier fills. After a
+        False, these totals no longer describe the account.
+        """
+        portfolio, terms = self._portfolio, self._terms
+        if not self.is_counting:
+            self.is_counting = True
+            for symbol, size in portfolio.held.items():
+                self._hold(symbol, size, self._price(symbol))
+        cash = cash_at_market = portfolio.balance
+        increases, slippage, buys = [], ZERO, False
+        for _, symbol, side, quantity, paid, fee, lost, _ in fills:
+            price, units = prices[symbol], quantity if side is BUY else -quantity
+            after = portfolio.position(symbol) + units
+            if after < ZERO and not terms.can_short(symbol):
+                return False
+            value = self._hold(symbol, after, price)
+            if after * units > ZERO:
+                earlier = traded.get((symbol, side), ZERO) if traded else ZERO
+                ordered = quantity * terms.exposure(symbol, price) + earlier
+                increases.append((symbol, ordered + lost, value + lost))
+                slippage += lost
+            units = units if self._is_cash else units * terms.multiplier(symbol)
+            cash, cash_at_market = cash - units * paid - fee, cash_at_market - units * price
+            buys |= side is BUY
+        if self._is_cash and cash < (self._short if buys else ZERO):
+            return False
+        if not increases:
+            return True
+        if self._risk.tripped:
+            return False
+        account = self._gross + slippage, cash_at_market + self._worth  # equity before the costs
+        if not all(is_within(self._risk.limits, *each, *account) for each in increases):
+            return False
+        if not self._is_cash:
+            return self._margin <= cash + self._worth
+        shorting = terms.shorting
+        return shorting is None or self._gross <= shorting.gross_limit * (cash + self._worth)
+
+    def _hold(self, symbol: str, size: Decimal, price: Decimal) -> Decimal:
+        """Count this position in place of the symbol's earlier one, and return its exposure."""
         worth, gross, short, margin = self._symbols.get(symbol, _NOTHING)
         if self._is_cash:
-            value = multiply(size, price)
-            now = value, value.copy_abs(), value.copy_abs() if size < ZERO else ZERO, ZERO
-            if short or now[2]:
-                self._short = add(self._short, subtract(now[2], short))
+            value = size * price
+            now = value, abs(value), -value if size < ZERO else ZERO, ZERO
+            self._short += now[2] - short
         else:
-            now = self._on_margin(symbol, size, price)
-            self._margin = add(self._margin, subtract(now[3], margin))
+            terms = self._terms
+            value = size * terms.multiplier(symbol) * price
+            exposed = abs(size) * terms.exposure(symbol, price)
+            now = value, exposed, ZERO, terms.initial_margin({symbol: size}, lambda _: price)
+            self._margin += now[3] - margin
         self._symbols[symbol] = now
-        self._worth = add(self._worth, subtract(now[0], worth))
-        self._gross = add(self._gross, subtract(now[1], gross))
-
-    def passes(self, fill: FillTerms, after: Decimal, price: Decimal, traded: Decimal) -> bool:
-        """Count a fill that adds risk, and say whether the limits and the account allow it.
-
-        `after` is the position that it leaves, and `traded` is the value of the bar's earlier fills
-        on its symbol and side. After a False, these totals no longer describe the account.
-        """
-        _, symbol, side, quantity, paid, fee, lost, _ = fill
-        risk, terms = self._risk, self._terms
-        if risk.tripped or (after < ZERO and not terms.can_short(symbol)):
-            return False
-        self.hold(symbol, after, price)
-        units = quantity if side is BUY else quantity.copy_negate()
-        if not self._is_cash:
-            units = multiply(units, terms.multiplier(symbol))
-        balance = self._portfolio.balance
-        if risk.active:
-            before = subtract(add(balance, self._worth), multiply(units, price))
-            ordered = fma(quantity, terms.exposure(symbol, price), add(traded, lost))
-            value, gross = add(self._symbols[symbol][1], lost), add(self._gross, lost)
-            if not is_within(risk.limits, symbol, ordered, value, gross, before):
-                return False
-        cash = subtract(balance, fma(units, paid, fee))
-        if not self._is_cash:
-            return self._margin <= add(cash, self._worth)
-        if cash < (self._short if side is BUY else ZERO):
-            return False
-        limit = terms.shorting.gross_limit if terms.shorting else None
-        return limit is None or self._gross <= multiply(limit, add(cash, self._worth))
-
-    def _on_margin(
-        self, symbol: str, size: Decimal, price: Decimal
-    ) -> tuple[Decimal, Decimal, Decimal, Decimal]:
-        terms = self._terms
-        worth = multiply(size, multiply(terms.multiplier(symbol), price))
-        margin = terms.initial_margin({symbol: size}, lambda _: price)
-        return worth, multiply(size.copy_abs(), terms.exposure(symbol, price)), ZERO, margin
+        self._worth += value - worth
+        self._gross += now[1] - gross
+        return now[1]

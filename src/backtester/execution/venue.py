@@ -45,25 +45,9 @@ class Venue:
             None if rules is None else AppliedRules(rules, clock, settings.schedule(clock.data))
         )
         self.restricts = self._cap is not None or rules is not None  # whether fills are capped
+        self.open, self.close = clock.open_or_close, clock.close
         self._tick = -1
-        self._opens: dict[str, Decimal] = {}
-        self._closes: dict[str, Decimal] = {}
         self._traded: dict[str, Decimal] = defaultdict(Decimal)
-
-    def open(self, symbol: str) -> Decimal:
-        """The open, or the last close of a symbol that has no bar now."""
-        self._forget_earlier_bars()
-        if (price := self._opens.get(symbol)) is None:
-            if (price := self.clock.open(symbol)) is None:
-                price = self.close(symbol)
-            self._opens[symbol] = price
-        return price
-
-    def close(self, symbol: str) -> Decimal:
-        self._forget_earlier_bars()
-        if (price := self._closes.get(symbol)) is None:
-            price = self._closes[symbol] = self.clock.latest(symbol, "close")
-        return price
 
     def bar(self, symbol: str) -> Bar:
         return Bar(*(self.clock.latest(symbol, field) for field in PRICES))
@@ -118,23 +102,21 @@ class Venue:
 
     def consume(self, fill: FillEvent) -> None:
         if self._cap is not None:
-            self._traded[fill.symbol] = add(self._traded[fill.symbol], fill.quantity)
+            self._traded[fill.symbol] = add(self._traded_now()[fill.symbol], fill.quantity)
         if self.rules is not None:
             self.rules.record(fill)
 
     def _volume_left(self, symbol: str, cap: Decimal) -> VolumeAllowance:
-        self._forget_earlier_bars()
         share = multiply(cap, self._volume(symbol) or ZERO)
-        left = whole_lots(subtract(share, self._traded[symbol]), self.lot(symbol).step)
+        left = whole_lots(subtract(share, self._traded_now()[symbol]), self.lot(symbol).step)
         return VolumeAllowance(left, "the bar had too little volume")
 
     def _volume(self, symbol: str) -> Decimal | None:
         volume = self.clock.latest(symbol, "volume")
         return None if volume.is_nan() else volume
 
-    def _forget_earlier_bars(self) -> None:
+    def _traded_now(self) -> dict[str, Decimal]:
         if self._tick != self.clock.tick:
             self._tick = self.clock.tick
-            self._opens.clear()
-            self._closes.clear()
             self._traded.clear()
+        return self._traded

@@ -33,6 +33,7 @@ class EquityWatch:
         drawdown, daily = run.risk.limits.max_drawdown, run.risk.limits.max_daily_loss
         self._kept_of_peak = subtract(ONE, drawdown) if drawdown else ZERO
         self._kept_of_day = subtract(ONE, daily) if daily else ZERO
+        self._kept = max(self._kept_of_peak, self._kept_of_day)
         self._day_starts = day_starts(self._clock.data.index) if daily else None
         self._day = first  # the first bar of the day whose starting equity the monitor has
         # The monitor has the exact peak of the closes before `_peak_until`. No close so far is
@@ -83,9 +84,17 @@ class EquityWatch:
         self._block = 4 * count if clear == len(least) else FIRST_BLOCK
 
     def _screens_clear(self, held: Mapping[str, Decimal]) -> bool:
-        """Screen from the present bar on, if that is worth its cost. Return whether it is clear."""
+        """Screen from the present bar on, as finely as is worth it. Return whether it is clear."""
         if self._screened or self._kept_of_day:
             self._catch_up()
+        if len(held) < WORTH_SCREENING and not self._accrues:
+            portfolio = self._portfolio
+            least, most, stop = self._screen.extremes(portfolio.balance, held, self._clock.tick)
+            if least > self._floor and least > multiply(most, self._kept):
+                if most > self._highest:
+                    self._set_highest(most)
+                portfolio.clear_until = stop if held else sys.maxsize
+                return True
         if held is not self._held:
             self._held, self._valued, self._block = held, 0, FIRST_BLOCK
         self._valued += len(held) or 1

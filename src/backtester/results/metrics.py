@@ -13,7 +13,7 @@ from backtester.accounting.portfolio import Portfolio
 from backtester.core.money import ZERO, exact
 from backtester.core.times import DAY, local_days, to_nanos
 from backtester.data.bar_table import Floats
-from backtester.results.positions import round_trips, traded_by_bar
+from backtester.results.positions import traded_by_bar, trip_profits
 
 YEAR = 365.25 * DAY
 # Returns whose spread is below this are a constant plus float rounding.
@@ -81,7 +81,7 @@ def measure(equity: "pd.Series[Any]", portfolio: Portfolio, risk_free: Rates) ->
     index, values = pd.DatetimeIndex(equity.index), equity.to_numpy()
     figures = return_figures(values, index, risk_free)
     commission, slippage = portfolio.ledger.commission, portfolio.ledger.slippage
-    profits = np.array([float(trip.profit) for trip in round_trips(portfolio.ledger)])
+    profits = np.fromiter(map(float, trip_profits(portfolio.ledger)), float)
     traded = traded_by_bar(portfolio.ledger, index)[1:] / values[:-1]
     return Metrics(
         **figures,

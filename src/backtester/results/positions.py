@@ -1,10 +1,11 @@
 """What a run's positions earned and weighed, worked out from its ledger."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from decimal import Decimal
-from itertools import chain, pairwise
+from itertools import chain, pairwise, repeat
+from operator import mul
 from typing import Any
 
 import numpy as np
@@ -25,9 +26,8 @@ class RoundTrip:
 
     symbol: str
     is_long: bool
-    opened: pd.Timestamp
-    closed: pd.Timestamp  # `opened`, until it is
-    profit: Decimal = ZERO
+    opened: int  # in nanoseconds
+    closed: int = 0
     held: Decimal = ZERO
     size: Decimal = ZERO  # the most that was held
     entered: Decimal = ZERO  # the quantity that was added, all of which is taken off by the end
@@ -51,61 +51,90 @@ class RoundTrip:
 
 @exact
 def round_trips(ledger: Ledger) -> list[RoundTrip]:
-    """Return the positions that were closed. A fill that flips one is split by quantity."""
-    latest: dict[str, RoundTrip] = {}
-    ended, is_rolling = [], False
-    for row, following in pairwise(chain(ledger.rows, [()])):
+    """Return the positions that were closed, in the order in which they were."""
+    held: dict[str, RoundTrip] = {}
+    ended = []
+    for row in _with_rolls_as_cash(ledger):
         if isinstance(row, Adjustment):
-            # Funding for the bar of an exit is booked after it, so the trip may have ended.
-            trip, when = latest[row.symbol], row.timestamp
-            trip.profit += row.cash
             if row.kind == "split" and row.position_after:
-                trip.split_to(abs(row.position_after))
-            elif trip.held and not row.position_after:
+                held[row.symbol].split_to(abs(row.position_after))
+            elif not row.position_after and (trip := held.pop(row.symbol, None)):
                 worth = WIDE.divide(row.cash, ledger.multipliers.get(row.symbol, ONE))
                 trip.exited_for += worth if trip.is_long else -worth
-                trip.held, trip.closed = ZERO, when
+                trip.closed = row.timestamp.value
                 ended.append(trip)
             continue
-        when, symbol, side, quantity, price, fee, _, order_id, _, position = row
-        value = quantity * price * ledger.multipliers.get(symbol, ONE)
-        flow = -value - fee if side is BUY else value - fee
-        if is_rolling or (order_id is None and not position and _reopens(following, symbol)):
-            latest[symbol].profit += flow  # a roll's two fills leave the position as it was
-            is_rolling = not is_rolling
-            continue
-        if (held := latest.get(symbol)) and held.held:
-            trip = held
-            if position and trip.is_long == (position > 0):
-                trip.profit += flow
-                trip.move_to(abs(position), price)
-                continue
-            opening = WIDE.divide(flow * abs(position), quantity) if position else ZERO
-            trip.profit += flow - opening
+        when, symbol, _, _, price, _, _, _, _, position = row
+        if symbol in held and not (position and held[symbol].is_long == (position > 0)):
+            ended.append(trip := held.pop(symbol))
             trip.move_to(ZERO, price)
-            trip.closed, flow = when, opening
-            ended.append(trip)
+            trip.closed = when
         if position:
-            trip = latest[symbol] = RoundTrip(symbol, position > 0, when, when, flow)
+            trip = held.setdefault(symbol, RoundTrip(symbol, position > 0, when))
             trip.move_to(abs(position), price)
     return ended
 
 
-def _reopens(row: Any, symbol: str) -> bool:
-    """Whether it is a trade in this symbol that no order made, as a roll's second is."""
-    return type(row) is tuple and bool(row) and row[1] == symbol and row[7] is None
+@exact
+def trip_profits(ledger: Ledger) -> list[Decimal]:
+    """Return the profit of each of `round_trips`. A fill that flips one is split by quantity."""
+    ended: list[Decimal] = []
+    held: dict[str, tuple[bool, Decimal]] = {}  # whether it is long, and its cash flows so far
+    last_ended, multipliers = dict[str, int](), ledger.multipliers
+    for row in _with_rolls_as_cash(ledger):
+        if isinstance(row, Adjustment):
+            _, symbol, _, flow, position, _ = row
+            if symbol not in held:  # funding for the bar of an exit is booked after it
+                ended[last_ended[symbol]] += flow
+                continue
+            is_long = held[symbol][0]
+        else:
+            _, symbol, side, quantity, price, fee, _, _, _, position = row
+            value = quantity * price * multipliers.get(symbol, ONE)
+            flow, is_long = -value - fee if side is BUY else value - fee, position > ZERO
+        was_long, before = held.pop(symbol, (is_long, ZERO))
+        if position and is_long == was_long:
+            held[symbol] = is_long, before + flow
+            continue
+        if position:
+            held[symbol] = is_long, (opening := WIDE.divide(flow * abs(position), quantity))
+            flow -= opening
+        last_ended[symbol] = len(ended)
+        ended.append(before + flow)
+    return ended
+
+
+def _with_rolls_as_cash(ledger: Ledger) -> Iterator[tuple[Any, ...]]:
+    """Yield the ledger's rows. A roll's two fills leave the position as it was, and become one."""
+    return _join_rolls(ledger) if None in ledger.column("order_id") else ledger.rows
+
+
+def _join_rolls(ledger: Ledger) -> Iterator[tuple[Any, ...]]:
+    pairs = pairwise(chain(ledger.rows, [()]))
+    for row, following in pairs:
+        closes = _has_no_order(row) and not row[-1]
+        if not (closes and _has_no_order(following) and following[1] == row[1]):
+            yield row
+        else:
+            next(pairs)
+            cash, multiplier = ZERO, ledger.multipliers.get(row[1], ONE)
+            for _, _, side, quantity, price, fee, *_ in (row, following):
+                cash -= side.signed(quantity) * multiplier * price + fee
+            yield Adjustment(pd.Timestamp(row[0]), row[1], "roll", cash, following[-1], "")
+
+
+def _has_no_order(row: tuple[Any, ...]) -> bool:
+    return type(row) is tuple and bool(row) and row[7] is None
 
 
 @exact
 def traded_by_bar(ledger: Ledger, index: pd.DatetimeIndex) -> Floats:
     """Return the value bought and sold on each of these bars."""
-    trades = [row for row in ledger.rows if not isinstance(row, Adjustment)]
-    values = [
-        float(quantity * price * ledger.multipliers.get(symbol, ONE))
-        for _, symbol, _, quantity, price, _, _, _, _, _ in trades
-    ]
-    bars = to_nanos(index).searchsorted([trade[0].value for trade in trades])
-    return np.asarray(np.bincount(bars, np.abs(values), len(index)), float)
+    values = map(mul, ledger.column("quantity"), ledger.column("price"))
+    if ledger.multipliers:
+        values = map(mul, values, map(ledger.multipliers.get, ledger.column("symbol"), repeat(1)))
+    bars = to_nanos(index).searchsorted(ledger.column("time"))
+    return np.asarray(np.bincount(bars, np.abs(list(map(float, values))), len(index)), float)
 
 
 def values_held(

@@ -10,7 +10,7 @@ import pandas as pd
 from backtester.accounting.ledger import Adjustment, Ledger, Trade
 from backtester.core.money import WIDE
 from backtester.orders import Order
-from backtester.results.positions import RoundTrip, round_trips
+from backtester.results.positions import RoundTrip, round_trips, trip_profits
 
 TRADE_NUMBERS = ["quantity", "fill_price", "commission", "slippage"]
 
@@ -29,18 +29,19 @@ def trades_table(trades: Iterable[Trade]) -> pd.DataFrame:
 
 
 def round_trips_table(ledger: Ledger) -> pd.DataFrame:
-    def row(trip: RoundTrip) -> tuple[object, ...]:
-        profit, size = float(trip.profit), float(trip.size)
+    def row(trip: RoundTrip, exact_profit: Decimal) -> tuple[object, ...]:
+        profit, size = float(exact_profit), float(trip.size)
+        opened, closed = (pd.Timestamp(at, tz=ledger.zone) for at in (trip.opened, trip.closed))
         prices = [float(WIDE.divide(v, trip.entered)) for v in (trip.entered_for, trip.exited_for)]
         cost = abs(prices[0]) * size * float(ledger.multipliers.get(trip.symbol, 1))
         return (
-            *(trip.symbol, "long" if trip.is_long else "short", trip.opened, trip.closed, profit),
-            *(*prices, size, profit / cost if cost else math.nan, trip.closed - trip.opened),
+            *(trip.symbol, "long" if trip.is_long else "short", opened, closed, profit),
+            *(*prices, size, profit / cost if cost else math.nan, closed - opened),
         )
 
     columns = ["symbol", "direction", "opened", "closed", "profit"]
     columns += ["entry_price", "exit_price", "size", "return", "holding_time"]
-    return pd.DataFrame(map(row, round_trips(ledger)), columns=columns)
+    return pd.DataFrame(map(row, round_trips(ledger), trip_profits(ledger)), columns=columns)
 
 
 def orders_table(orders: Iterable[Order]) -> pd.DataFrame:

@@ -65,11 +65,11 @@ class RiskMonitor:
         require_within(self.limits, self.state(now), holdings, order, count)
         self._orders[now.date()] += count
 
-    def count_if_room(self, now: pd.Timestamp) -> bool:
-        """Add one to today's orders, unless that passes their limit. Return whether it did."""
+    def count_if_room(self, now: pd.Timestamp, count: int = 1) -> bool:
+        """Add to today's orders, unless that passes their limit. Return whether it did."""
         day, most = now.date(), self.limits.max_orders_per_day
-        has_room = most is None or self._orders[day] < most
-        self._orders[day] += has_room
+        has_room = most is None or self._orders[day] + count <= most
+        self._orders[day] += count * has_room
         return has_room
 
     def observe(self, now: pd.Timestamp, equity: Decimal) -> None:

@@ -10,6 +10,7 @@ from backtester import (
     FixedBpsSlippage,
     FlatCommission,
     InsufficientCashError,
+    MarketData,
     RiskLimitError,
     RiskLimits,
     Shorting,
@@ -151,7 +152,7 @@ def test_a_single_share_sold_short_is_held_to_the_gross_limit():
 @pytest.mark.parametrize(("cash", "fee"), [(5, 15), (-5, 10)])
 def test_a_sale_may_cost_all_the_cash_or_nothing_but_not_a_cent_more(cash, fee):
     def require_a_sale_for_ten(fee):
-        portfolio = Portfolio(D(cash + 10), None, 0)
+        portfolio = Portfolio(D(cash + 10), MarketData(market(AAA=[10])), 0)
         portfolio.apply_fill((day(0), "AAA", Side.BUY, D(1), D(10), D(0), D(0), 1))
         sale = FillEvent(day(1), "AAA", Side.SELL, D(1), D(10), fee, D(0))
         require_funded("the sale", [sale], portfolio, lambda _: D(10), None)
