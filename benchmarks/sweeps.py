@@ -14,10 +14,11 @@ import resource
 import subprocess
 import sys
 import tempfile
+import time
 from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
-from itertools import pairwise
 from pathlib import Path
 
+import numpy as np
 import psutil
 
 from timing import print_setting, print_table
@@ -75,13 +76,14 @@ def measure(place, size, repeats):
     work = WORKS["grid"]
     judge, bars, grid = verifier(OURS, work), bars_of(work, work.bars), grid_of(int(size))
     judge(bars_of(work, WARM_UP_BARS), grid=grid[:2])
-    times = [cpu_seconds()]
+    times = [(cpu_seconds(), time.monotonic())]
     with started(place) as options:
         for _ in range(int(repeats)):
             certificate = judge(bars, grid=grid, progress=False, **options).certificate.id
-            times.append(cpu_seconds())
-    seconds = [after - before for before, after in pairwise(times)]
-    print(json.dumps({"seconds": seconds, "megabytes": peak_megabytes(), "id": certificate}))
+            times.append((cpu_seconds(), time.monotonic()))
+    seconds, waits = np.diff(times, axis=0).T.tolist()
+    found = {"seconds": seconds, "wait": waits[-1], "megabytes": peak_megabytes()}
+    print(json.dumps({**found, "id": certificate}))
 
 
 def lap(folder, *terms):
@@ -98,7 +100,8 @@ def executor_rows(rounds, folder):
     serial = min(min(row[0]["seconds"]) for row in laps)
     for label, own in zip(PLACES.values(), zip(*laps, strict=True), strict=True):
         cold, warm = map(min, zip(*(each["seconds"] for each in own), strict=True))
-        yield label, *(x for t in (warm, cold) for x in (f"{t:.2f}", f"{t / serial - 1:+.0%}"))
+        costs = (f"{seconds:.2f} ({seconds / serial - 1:+.0%})" for seconds in (warm, cold))
+        yield label, *costs, f"{min(each['wait'] for each in own):.1f}"
 
 
 def growth_rows(sizes, rounds, folder):
@@ -128,7 +131,7 @@ def main():
     with tempfile.TemporaryDirectory() as folder:
         Path(folder, "cross.py").write_text(STRATEGY)
         if options.only != "growth":
-            headers = ["Variants run", "Warm, s", "Overhead", "Cold, s", "Overhead"]
+            headers = ["Variants run", "Warm, CPU s", "Cold, CPU s", "Warm, elapsed s"]
             print_table(headers, executor_rows(options.rounds, folder))
         if options.only != "executors":
             headers = ["Variants", "CPU, s", "Peak, MB", "Each added, ms", "Each added, kB"]
