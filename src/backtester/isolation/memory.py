@@ -2,6 +2,7 @@
 
 import contextlib
 import os
+from collections.abc import Iterator
 
 import numpy as np
 
@@ -26,3 +27,15 @@ def keep_freed_memory() -> None:
     rest to the system. This block is never written to, so it costs nothing with any allocator.
     """
     np.empty(31 * 2**20, dtype=np.uint8)
+
+
+@contextlib.contextmanager
+def reserved_memory() -> Iterator[None]:
+    """Do the same for one block, in a process that is set to return all freed memory at once.
+
+    Dask starts its workers so, which slows a sweep by a sixth. glibc returns only the top of its
+    heap, so holding the last of many small blocks keeps the room of all the others for reuse.
+    """
+    top = [np.empty(2**16, dtype=np.uint8) for _ in range(512)][-1]
+    yield
+    del top

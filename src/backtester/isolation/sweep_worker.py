@@ -15,6 +15,7 @@ import cloudpickle
 
 from backtester.core.errors import ProbationError
 from backtester.isolation.lock import process_lock
+from backtester.isolation.memory import reserved_memory
 from backtester.isolation.snapshot import Snapshot
 
 LONGEST_BATCH = 2.0  # seconds, after which a worker starts no more of a batch's tasks
@@ -81,7 +82,8 @@ def call(token: str, handler: bytes | str, batch: Batch, _nonce: str) -> BatchRe
             _drop_retired()
             if token in _retired or not (token in _handlers or _load(token, handler)):
                 return None
-            return _handlers[token](batch)
+            with reserved_memory():
+                return _handlers[token](batch)
     finally:
         _drop_retired()
 
