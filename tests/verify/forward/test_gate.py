@@ -23,7 +23,7 @@ from verify import GateError, keygen, require_pass, verify_agent, verify_forward
 from verify.certificates.record import needed
 from verify.certificates.register import default_record
 from verify.forward import serve as serving
-from verify.pricing import liquidity
+from verify.quality.fault_profit import FaultProfit
 
 SHORT = {"min_years": 0.02}
 FORECAST = TRENDING.assign(forecast=trend(TRENDING))
@@ -188,7 +188,7 @@ def test_a_vouched_spread_is_lifted_only_if_it_clears_on_the_bars_own(
 ):
     certificate = certified(trend, limits=LIMITS, vouch=["spread"])
     estimate = SimpleNamespace(likely=spread, least=spread)
-    monkeypatch.setattr(liquidity, "spreads", lambda run: [estimate])
+    monkeypatch.setattr(FaultProfit, "spreads", [estimate])
     found = on_time(certificate, trend, TRENDING)
     assert (found.status, found.lifts) == ("cleared", lifts)
     assert ("rests on your word" in reasons(certificate)) == (not lifts)
