@@ -2,9 +2,13 @@
 
 import contextlib
 import sqlite3
+from dataclasses import replace
 from datetime import UTC, datetime, timedelta
+from decimal import Decimal
 
 from backtester import LiveGuard, RiskLimitError, RiskLimits
+from backtester.live.account import AccountReading, Working, undated_order
+from backtester.live.symbol_state import Sent
 from helpers import day
 
 NOON = datetime(2024, 1, 2, 12, tzinfo=UTC)
@@ -45,3 +49,15 @@ def decision(guard, order):
 def execute(path, statement):
     with contextlib.closing(sqlite3.connect(path, isolation_level=None)) as db:
         db.execute(statement)
+
+
+def reading(open_orders=(), futures=frozenset(), **fields):
+    """The guard's reading of that broker's account, with these fields changed."""
+    account = Broker(None).account() | {"open_orders": open_orders} | fields
+    return AccountReading.of(account, futures)
+
+
+def sent(side="buy", quantity=10, key="a", until=60, **changes):
+    """An order in AAA that has been sent, and does not show yet."""
+    order = Working(undated_order("AAA", side, Decimal(quantity), None, None))
+    return replace(Sent.of(key, order, Decimal(100), until), **changes)

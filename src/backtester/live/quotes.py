@@ -60,7 +60,7 @@ class Quotes:
         as_of, symbols = self.reading.as_of, list(symbols)
         if not isinstance(as_of, Mapping | pd.Series):
             symbols = symbols[:1]
-        elif symbols:
+        else:
             with contextlib.suppress(Exception):  # the check of every symbol will name the fault
                 times = [_quoted_at(as_of[symbol]) for symbol in symbols]
                 symbols = [symbols[times.index(extreme(times))] for extreme in (min, max)]

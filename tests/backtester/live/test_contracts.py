@@ -70,3 +70,13 @@ def test_next_orders_sizes_a_weight_past_equity(options, held, expected):
     account = LiveAccount(-5_000, 10_000, held, [], {"AAA": 100}, as_of=day(0))
     (order,) = next_orders(BuyAndHold({"AAA": 2}), market(AAA=[100]), account, **options)
     assert str(order) == expected
+
+
+def test_margin_counts_a_holding_once_and_needs_no_price_for_one_that_was_sold(broker):
+    guard, broker.fields["positions"] = (
+        broker.guard({"margin": Margin(2, 0)}),
+        {"AAA": 150, "CCC": 1},
+    )
+    assert decision(guard, sell(1, "CCC")) == "sent"
+    broker.fields["positions"] = {"AAA": 150}
+    assert [decision(guard, buy(51)), decision(guard, buy(50))] == ["margin", "sent"]

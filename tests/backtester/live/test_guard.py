@@ -529,3 +529,90 @@ def test_a_cancel_passes_when_nothing_can_be_read(broker):
     assert decision(broker.guard({"account": lambda: 1 / 0}), CancelEvent) == "sent"
     broker.path.unlink()
     assert decision(broker.guard(), CancelEvent) == "sent"
+
+
+def test_a_holding_counts_once_toward_gross_exposure(broker):
+    broker.fields["positions"] = {"AAA": 30}
+    assert decision(broker.guard(max_gross_exposure=0.5), buy(20)) == "sent"
+
+
+def test_an_order_that_does_not_show_yet_counts_at_the_latest_price_known(broker):
+    guard = broker.guard(max_gross_exposure=0.5)
+    for price in (50, 100):
+        broker.fields["prices"] = {"AAA": 100, "BBB": price}
+        assert decision(guard, buy(10, "BBB")) == "sent"
+    broker.fields["prices"] = {"AAA": 100}  # 20 BBB at 100 leave room for 30
+    assert decision(guard, buy(31)) == "max_gross_exposure"
+    broker.fields["prices"] = {"AAA": 100, "BBB": 50}
+    assert decision(guard, buy(40)) == "sent"
+
+
+@pytest.mark.parametrize(
+    ("bought", "tripped", "second"),
+    [({}, False, "sent"), ({"limit": 90}, False, "shorting"), ({}, True, "kill_switch")],
+)
+def test_only_a_buy_that_is_sure_to_fill_covers_a_sale(broker, bought, tripped, second):
+    broker.fields["open_orders"] = [OpenOrder("AAA", "buy", 1, **bought)]
+    assert decision(broker.guard(kill_switch=tripped), sell(1)) == second
+
+
+@pytest.mark.parametrize(("at_close", "second"), [(True, "sent"), (False, "max_gross_exposure")])
+def test_a_sale_at_the_close_frees_room_only_for_a_buy_at_the_close(broker, at_close, second):
+    guard, broker.fields["positions"] = broker.guard(max_gross_exposure=0.5), {"AAA": 50}
+    assert decision(guard, sell(50, at_close=True)) == "sent"
+    assert decision(guard, buy(50, "BBB", at_close=at_close)) == second
+
+
+def test_a_trailing_exit_needs_no_price(broker):
+    broker.fields |= {"positions": {"AAA": 5}, "prices": {}}
+    assert decision(broker.guard(kill_switch=True), sell(5, trail="5%")) == "sent"
+
+
+@pytest.mark.parametrize(
+    "fields", [{"equity": "?"}, {"open_orders": "?"}, {"positions": {"AAA": "?"}}, {"positions": 7}]
+)
+def test_an_account_that_is_read_only_in_part_is_not_handed_on(broker, fields):
+    guard = broker.guard(max_drawdown=0.1)
+    guard.observe()
+    broker.fields |= fields
+    with pytest.raises(RiskLimitError, match="account cannot be read"):
+        guard.observe()
+    assert guard.kill_switch is None
+
+
+@pytest.mark.parametrize(
+    ("fields", "options", "rule"),
+    [
+        ({"equity": "?"}, {}, "account"),
+        ({}, {"clock": lambda: 1 / 0}, "clock"),
+        ({"positions": {"AAA": 1}, "as_of": NOON - timedelta(days=1)}, {}, "max_price_age"),
+    ],
+)
+def test_a_reset_needs_an_equity_that_can_be_trusted(broker, fields, options, rule):
+    broker.guard().kill()
+    broker.path.write_text("damaged")
+    broker.fields |= fields
+    with pytest.raises(RiskLimitError) as denial:
+        broker.guard(options).reset()
+    assert (denial.value.rule, broker.path.read_text()) == (rule, "damaged")
+
+
+def test_a_reset_fails_if_the_account_fails_while_it_is_made(broker):
+    accounts = [broker.account() | {"equity": "?"}, broker.account()]
+    guard = broker.guard({"account": accounts.pop})
+    guard.kill()
+    with pytest.raises(RiskLimitError, match="equity"):
+        guard.reset()
+    assert guard.kill_switch
+
+
+def test_an_exit_is_sent_again_after_a_kill_and_an_entry_is_not(broker):
+    guard, broker.fields["positions"] = broker.guard(), {"AAA": 10}
+    sale, purchase = (guard.admit(order(day(1))) for order in (sell(10), buy(1, "BBB")))
+    guard.kill()
+    assert guard.readmit(sale)
+    with pytest.raises(RiskLimitError, match="kill switch"):
+        guard.readmit(purchase)
+    assert guard.latest.risk.orders_today == 2
+    broker.wait(minutes=10)
+    assert not guard.readmit(sale)

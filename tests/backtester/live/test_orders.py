@@ -278,3 +278,92 @@ def test_an_unreadable_order_stops_only_a_strategy_that_trades_its_symbol():
     assert orders("BTC/USD") == ["sell 7 AAA"]
     with pytest.raises(UsageError, match="lacks quantity"):
         orders("BBB")
+
+
+def today(*decisions, live=None, **options):
+    return ordered(Script({3: decisions}), FLAT, live or account(), **options)
+
+
+def cancel(**which):
+    return lambda now: CancelEvent(now, **which)
+
+
+@pytest.mark.parametrize(
+    ("decisions", "expected"),
+    [
+        ([target(BBB=1), buy(5), target(AAA=0.2)], ["buy 5 AAA", "buy 15 AAA"]),
+        ([target(AAA=0.2), buy(5, "BBB")], ["buy 20 AAA", "buy 5 BBB"]),
+        ([buy(5, limit=90), target(AAA=0.2)], ["buy 5 AAA, limit 90", "buy 20 AAA"]),
+        ([buy(5), buy(5, "BBB"), cancel(symbol="AAA")], ["buy 5 BBB"]),
+        ([buy(5), target(BBB=1), cancel()], []),
+        ([buy(5), cancel(order_id=7)], ["buy 5 AAA"]),
+    ],
+)
+def test_the_last_bars_decisions_act_on_one_another_as_in_the_engine(decisions, expected):
+    assert today(*decisions) == expected
+
+
+def test_of_two_new_positions_the_short_one_comes_first():
+    assert today(target(AAA=0.5, BBB=-0.5), shorting=SHORTING) == ["sell 100 BBB", "buy 50 AAA"]
+
+
+def test_a_target_is_sized_at_the_live_price():
+    live = replace(account(), prices={"AAA": 125})
+    assert today(target(AAA=0.5), live=live) == ["buy 40 AAA"]
+    with pytest.raises(UsageError, match="price of AAA"):
+        today(target(AAA=0.5), live=replace(live, prices={"AAA": "?"}))
+
+
+class Showing:
+    """It raises what it saw, since `next_orders` runs only a copy of it."""
+
+    cash = ()
+
+    def on_market_event(self, event, data):
+        self.cash = [*self.cash, data.account.cash]
+        if event.timestamp == day(3):
+            orders = data.account.open_orders
+            raise KeyboardInterrupt(
+                self.cash, [(o.id, o.state, o.quantity, o.filled) for o in orders]
+            )
+        return buy(1, limit=90)(event.timestamp) if event.timestamp == day(0) else None
+
+
+@pytest.mark.parametrize("cash", [0, 700])
+def test_only_the_last_bar_sees_the_brokers_cash_and_orders(cash):
+    resting = [OpenOrder("AAA", "buy", 5, 90, stop=95), OpenOrder("AAA", "buy", 5, 90, filled=2)]
+    live = account(cash, resting, AAA=1)
+    with pytest.raises(KeyboardInterrupt) as caught:
+        next_orders(Showing, FLAT, live, initial_cash=1000)
+    # The order at 90 is the strategy's own first one. The other is new to it.
+    assert caught.value.args == (
+        [1000, 1000, 1000, cash],
+        [(2, "open", 5, 0), (1, "partly_filled", 5, 2)],
+    )
+
+
+def test_a_signal_keeps_its_own_parameters_and_schedule_unless_others_are_given():
+    def share(df, parts, of):
+        return df["close"] * 0 + parts / of
+
+    signal = Signal(share, {"parts": 1, "of": 10}, rebalance=3)  # which is due on the fourth bar
+    given = signal, market(AAA=[100] * 4), account(9700, AAA=3)
+    assert ordered(*given, params={"of": 20}, fractional=False) == ["buy 2 AAA"]
+    assert ordered(*given, rebalance=2) == []
+
+
+def test_a_class_runs_even_if_its_parameters_cannot_be_copied():
+    class Locked(Alternating):
+        def __init__(self, lock):
+            super().__init__()
+
+    assert ordered(Locked, FLAT, account(), params={"lock": threading.Lock()}) == ["buy 4 AAA"]
+
+
+def test_no_order_comes_of_an_unreadable_account_or_a_ruined_replay():
+    with pytest.raises(UsageError, match="cash must be a number"):
+        today(buy(1), live=replace(account(), cash="?"))
+    with pytest.raises(UsageError, match="ruined its simulated account"):
+        next_orders(
+            BuyAndHold({"AAA": -1}), market(AAA=[100, 100, 300, 100]), account(), shorting=SHORTING
+        )

@@ -324,3 +324,87 @@ def test_a_misspelt_state_is_refused_and_not_created(broker, command):
     outcome = owner(broker, command)
     assert (outcome.exit_code, "No guard has used" in outcome.stderr) == (2, True)
     assert list(broker.path.parent.iterdir()) == []
+
+
+def test_an_order_that_could_not_be_written_is_logged_as_denied_and_counts_for_nothing(
+    broker, monkeypatch
+):
+    def full_disk(self, db):
+        if any(self.latest.sent()):
+            raise OSError("the disk is full")
+        save(self, db)
+
+    guard, save = broker.guard(), store.Store._save
+    monkeypatch.setattr(store.Store, "_save", full_disk)
+    assert decision(guard, buy(1)) == "state"
+    state = GuardState(broker.path)
+    (entry,) = (e for e in state.log() if e["kind"] == "decision")
+    assert (entry["allowed"], entry["rule"], "disk is full" in entry["reason"]) == (
+        False,
+        "state",
+        True,
+    )
+    assert state.status()["orders_today"] == 0
+
+
+def test_a_kill_stops_an_order_that_is_being_sent_again(broker, monkeypatch):
+    guard = broker.guard()
+    send = guard.admit(buy(1)(day(1)))
+    monkeypatch.setattr(guard._admission, "require_allowed", lambda *_: guard._kills.append("now"))
+    with pytest.raises(RiskLimitError, match="kill switch"):
+        guard.readmit(send)
+
+
+def test_the_switch_is_known_without_the_file_only_if_it_is_on(broker):
+    guard = broker.guard()
+    guard.observe()
+    with unwritable(broker), pytest.raises(RiskLimitError, match="holding it"):
+        _ = guard.kill_switch
+    guard.kill("now")
+    with unwritable(broker):
+        assert guard.kill_switch == "now"
+
+
+def test_the_equity_of_a_reading_that_was_overtaken_still_counts(broker):
+    def slow():
+        if other.latest.readings:
+            return broker.account()
+        other.observe()
+        return broker.account() | {"equity": 8000, "positions": {"AAA": 1}}
+
+    other = broker.guard()
+    assert (
+        "8,000 from 10,000"
+        in broker.guard({"account": slow}, max_drawdown=0.1).observe().kill_switch
+    )
+    equities = [e["equity"] for e in GuardState(broker.path).log() if e["kind"] == "reading"]
+    assert equities == ["10000", "8000", "10000"]
+
+
+def test_a_reading_is_logged_with_its_faults_and_only_a_sound_clock_dates_it(broker):
+    broker.guard().kill()
+    state = GuardState(broker.path)
+    broker.fields["open_orders"] = [OpenOrder("AAA", "buy", 1), OpenOrder("AAA", "buy", "?")]
+    assert state.status()["read_at"] is None
+    broker.guard({"clock": lambda: 1 / 0}).poll()
+    assert state.status()["day"] is None
+    broker.fields["open_orders"] = "?"
+    broker.guard().poll()
+    assert (state.status()["day"], state.status()["read_at"]) == ("2024-01-02", NOON.isoformat())
+    logged = [(e["clock"], e["equity"], e["open_orders"], len(e["faults"])) for e in state.log(1)]
+    assert logged == [(None, "10000", 2, 2), (NOON.isoformat(), "10000", None, 1)]
+
+
+def test_a_guard_that_has_used_its_file_can_replace_it(broker):
+    guard = broker.guard()
+    guard.observe()
+    broker.path.unlink()
+    guard.reset()
+    assert decision(guard, buy(1)) == "sent"
+
+
+def test_a_state_of_version_1_is_dated_at_the_start_of_its_day(broker):
+    shutil.copy(FIXTURES / "formats" / "guard-state-1.db", broker.path)
+    guard = broker.guard()
+    assert guard.kill_switch
+    assert guard.latest.time == NOON.timestamp() - 12 * 3600
