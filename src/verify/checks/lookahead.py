@@ -96,7 +96,7 @@ def causality(rule: CheckKind, evidence: Evidence) -> Check:
         )
     if fed and fed.is_doubt:
         line = f". The likely line is {fed.where}" if fed.where else ""
-        reason = f"fed its bars in a process of its own, it does not repeat the run: {fed.obstacle}"
+        reason = f"feeding it its bars in a process of its own did not clear it: {fed.obstacle}"
         bar = fed.bar and evidence.when(fed.bar)
         return rule.skips(reason + line, USE_THE_HANDLE, bar=bar, where=fed.where, **coverage)
     if fed and fed.findings:

@@ -76,7 +76,8 @@ def feed(runner: Runner, subject: TradingSubject, real: Output, data: MarketData
     if orders.saw_whole_table:
         findings, notes = _probe_prepare(runner, subject)
         if findings is None:
-            return Fed("what `prepare` keeps could not be cleared on its own")
+            line = description.introspects
+            return Fed("what `prepare` keeps could not be cleared alone", bool(line), where=line)
     fed = _Feed(runner, subject, data, notes).compared_with(real)
     if line := description.introspects:
         # It is probed even if it agrees, as it may use the future only on prices that never came.
