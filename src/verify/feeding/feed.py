@@ -21,7 +21,7 @@ from backtester.isolation.worker import Worker, WorkerError, WorkerStartError
 from backtester.results.result import with_fresh_models
 from backtester.simulation import Simulation
 from verify.curves.replay import KINDS
-from verify.feeding.guest import ACCOUNT, FedStrategy, Question, SentError
+from verify.feeding.guest import ACCOUNT, ErrorParts, FedStrategy, Question
 from verify.feeding.prepared import Column, Preparation
 from verify.probing.prober import Findings, probe
 from verify.probing.wording import unvouched
@@ -215,7 +215,7 @@ class _Feed:
                 case ("account", name) if name in ACCOUNT:
                     return getattr(data.account, name)
         except Exception as error:
-            return SentError(type(error), error.args, vars(error))
+            return ErrorParts(type(error), error.args, vars(error))
         if question[0] == "prepared":
             return self._prepared(question[1], question[2], data.now.value)
         raise _CannotFeed(f"it uses {question[1]} in a way that cannot be fed")

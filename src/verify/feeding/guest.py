@@ -40,7 +40,7 @@ INDEXERS = ("iloc", "iat", "loc", "at", "values")
 ROWS = 500  # stands in for the table's length, which the worker must not learn
 
 
-class SentError(NamedTuple):
+class ErrorParts(NamedTuple):
     """An error as an answer. Its class may not unpickle, so it is sent in parts."""
 
     kind: type[Exception]
@@ -93,7 +93,7 @@ class _Parent:
             self._answers[question] = self.exchange(question)
         self._asked[question] = None
         answer = self._answers[question]
-        if type(answer) is SentError:
+        if type(answer) is ErrorParts:
             error = answer.kind.__new__(answer.kind, *answer.args)
             vars(error).update(answer.fields)
             raise error
