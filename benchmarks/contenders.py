@@ -1,11 +1,20 @@
-"""The same four strategies on this engine and on its peers.
+"""The same strategies on this engine and on its peers.
 
 Each function loads the bars, and returns the work to be timed, which gives the final equity.
 """
 
 import numpy as np
+import pandas as pd
 
-from backtester import BpsCommission, Engine, FixedBpsSlippage, MarketData, OrderEvent, Side
+from backtester import (
+    BpsCommission,
+    Engine,
+    FixedBpsSlippage,
+    MarketData,
+    OrderEvent,
+    Side,
+    TargetEvent,
+)
 from workloads import SYMBOL
 
 CASH, FEE_BPS = 1_000_000, 5
@@ -53,6 +62,16 @@ class EverySymbol:
         return [OrderEvent(event.timestamp, symbol, side, 1) for symbol in event.symbols]
 
 
+class EqualWeights:
+    """Holds every symbol, and trades back to equal weights each month."""
+
+    def on_market_event(self, event, data):
+        if event.starts_month:
+            weights = dict.fromkeys(event.symbols, INVESTED / len(event.symbols))
+            return TargetEvent(event.timestamp, weights)
+        return None
+
+
 class MeanCross(Flipper):
     def on_market_event(self, event, data):
         if data.count(SYMBOL) >= SLOW and is_rising(data.array(SYMBOL, SLOW)) != self.long:
@@ -95,19 +114,32 @@ class Momentum:
         ]
 
 
-def probation(bars, strategy, *, baseline=False, limits=None):
-    data = MarketData(bars)
+def probation(bars, strategy, *, baseline=False, cash=CASH, **options):
+    data = bars if isinstance(bars, MarketData) else MarketData(bars)
     costs = {"fees": BpsCommission(FEE_BPS), "slippage": FixedBpsSlippage(0)}
 
     def work():
-        result = Engine(data, strategy(), initial_cash=CASH, limits=limits, **costs).run()
+        result = Engine(data, strategy(), initial_cash=cash, **costs, **options).run()
         _ = result.metrics, baseline and result.baseline.metrics
         return float(result.portfolio.equity)
 
     return work
 
 
-def backtesting_py(bars, strategy):
+def pandas_alone(bars, *, builds):
+    """What `MeanCrossOnFrames` costs with no engine at all, on frames that are ready or built."""
+    table = MarketData(bars).bars(SYMBOL)
+    frames = [table.iloc[stop - SLOW : stop].copy() for stop in range(SLOW, len(table) + 1)]
+    parts = [(frame.to_numpy(), frame.index, frame.columns) for frame in frames]
+
+    def work():
+        for frame in (pd.DataFrame(*each, copy=False) for each in parts) if builds else frames:
+            is_rising(frame["close"].to_numpy())
+
+    return work
+
+
+def backtesting_py(bars, strategy, *, on_frames=False):
     from backtesting import Backtest, Strategy
 
     class Peer(Strategy):
@@ -131,7 +163,12 @@ def backtesting_py(bars, strategy):
             if len(closes) == SLOW and is_rising(closes) != self.long:
                 self.flip()
 
-        next = {Idle: idle, EveryBar: flip}.get(strategy, cross)
+        def cross_on_frames(self):
+            closes = self.data.df["Close"].to_numpy()[-SLOW:]
+            if len(closes) == SLOW and is_rising(closes) != self.long:
+                self.flip()
+
+        next = cross_on_frames if on_frames else {Idle: idle, EveryBar: flip}.get(strategy, cross)
 
     table = bars.drop(columns="symbol").set_index("date").rename(columns=str.capitalize)
     test = Backtest(table, Peer, cash=CASH, commission=FEE_BPS / 10_000)

@@ -1,12 +1,15 @@
 """The engine's speed beside its peers', and how it grows. It needs the `bench` extra.
 
-python benchmarks/engine.py [peers] [orders] [loading] [growth]
+python benchmarks/engine.py [peers] [history] [orders] [loading] [growth] [scale]
 """
 
 import math
+import multiprocessing
 import os
+import resource
 import sys
 import tempfile
+from concurrent.futures import ProcessPoolExecutor
 from functools import partial
 from pathlib import Path
 
@@ -16,7 +19,7 @@ import pyarrow.parquet
 
 import contenders as c
 from backtester import MarketData, RiskLimits
-from timing import peak_megabytes, print_setting, print_table, race
+from timing import cpu_time, peak_megabytes, print_setting, print_table, race
 from workloads import single, universe
 
 PEERS = {"backtesting.py": c.backtesting_py, "ml4t-backtest": c.ml4t}
@@ -39,6 +42,7 @@ RATIOS = "Ratio", "With baseline", "No limits"
 LIMITS = RiskLimits(max_drawdown=0.5, max_gross_exposure=1)  # checked, and never reached
 BURSTS, BURST_BARS = (500, 1_500, 5_000), 6  # orders on one bar
 SYMBOLS_LOADED, DAYS_LOADED = 2_000, 2_500
+SYMBOLS_HELD = 300, 3_000
 
 
 def limited(bars, strategy, **options):
@@ -61,6 +65,24 @@ def beside_peers():
             *(f"{theirs.seconds / own.seconds:.2f}" for own in (ours, with_baseline, no_limits)),
             f"{ours.answer:,.2f}",
         )
+
+
+def reading_frames():
+    """Mean cross on `data.history`, beside the least that pandas allows, and the peer both ways."""
+    bars = single(2_000)
+    entrants = {
+        "backtesting.py, reading an array": partial(c.backtesting_py, bars, c.MeanCross),
+        "backtesting.py, reading `data.df`": partial(
+            c.backtesting_py, bars, c.MeanCross, on_frames=True
+        ),
+        "Ours, reading `data.history`": limited(bars, c.MeanCrossOnFrames),
+        "No engine: the rule on ready frames": partial(c.pandas_alone, bars, builds=False),
+        "No engine: the same, and `pd.DataFrame()`": partial(c.pandas_alone, bars, builds=True),
+    }
+    laps = race(*entrants.values())
+    for name, lap in zip(entrants, laps, strict=True):
+        ratios = (f"{peer.seconds / lap.seconds:.2f}" for peer in laps[:2])
+        yield name, f"{lap.seconds:.3f}", *ratios
 
 
 def bursts():
@@ -107,11 +129,32 @@ def grown(name, small, large):
 
 def growth(folder):
     for name, (make, size, strategy, _) in RUNS.items():
-        entrants = (partial(c.probation, make(size * times), strategy) for times in (1, 10))
+        # The cash grows too, or ten times the fees would pass the limit on drawdown.
+        entrants = (limited(make(size * n), strategy, cash=c.CASH * n) for n in (1, 10))
         yield grown(name.format(size), *entrants)
     sizes = SYMBOLS_LOADED // 10, SYMBOLS_LOADED
     entrants = (reading(MarketData.from_csv, saved(folder, size)[0]) for size in sizes)
     yield grown(f"Loading CSV, {sizes[0] * DAYS_LOADED:,} rows", *entrants)
+
+
+def hold_all(path):
+    """Load and run in this process. Return the seconds and its peak megabytes after each."""
+
+    def peak():
+        return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1e3
+
+    loaded, after_loading = cpu_time(partial(MarketData.from_parquet, path)), peak()
+    ran = cpu_time(limited(loaded.answer, c.EqualWeights, fractional=True)())
+    return loaded.seconds, after_loading, ran.seconds, peak()
+
+
+def scale(folder):
+    # A child of the fork server starts with a peak of its own, and not with this process's.
+    context = multiprocessing.get_context("forkserver")
+    for size in SYMBOLS_HELD:
+        unrounded(size).to_parquet(path := Path(folder, f"held {size}.parquet"))
+        with ProcessPoolExecutor(1, context) as pool:
+            yield f"{size:,}", *(f"{each:,.1f}" for each in pool.submit(hold_all, path).result())
 
 
 if __name__ == "__main__":
@@ -122,11 +165,19 @@ if __name__ == "__main__":
                 ["Work", "Ours (s)", "Peer", "Its (s)", *RATIOS, "Final equity"],
                 beside_peers(),
             ),
+            "history": (
+                ["Mean cross, 2,000 bars", "Time (s)", "Ratio to the array", "Ratio to `data.df`"],
+                reading_frames(),
+            ),
             "orders": (["Orders on a bar", "Time (s)", "Each (microseconds)"], bursts()),
             "loading": (["File", "Ours (s)", "pyarrow (s)", "pandas (s)"], loading(folder)),
             "growth": (
                 ["Work", "Time (s)", "At 10x", "Growth", "Memory (MB)", "At 10x", "Growth"],
                 growth(folder),
+            ),
+            "scale": (
+                ["Symbols held", "Loading (s)", "Peak (MB)", "The run (s)", "Peak by its end (MB)"],
+                scale(folder),
             ),
         }
         if not set(sys.argv[1:]) <= tables.keys():

@@ -1,6 +1,7 @@
 """What the engine does to be quick leaves no trace in the result."""
 
 import decimal
+import gc
 import pickle
 from decimal import Decimal as D
 from fractions import Fraction as F
@@ -17,13 +18,14 @@ from backtester import (
     FixedBpsSlippage,
     FlatCommission,
     MarketData,
+    OrderEvent,
     RiskLimits,
     Shorting,
     Signal,
     UnknownSymbolError,
 )
 from backtester.accounting import equity as valuation
-from backtester.accounting import ledger
+from backtester.accounting import ledger, screen
 from backtester.accounting.portfolio import Portfolio
 from backtester.accounting.screen import Screen
 from backtester.data import Clock
@@ -112,6 +114,7 @@ def test_skipping_idle_bars_gives_the_result_of_playing_them(options, monkeypatc
 
 
 def test_random_runs_end_as_they_do_with_every_bar_and_order_checked_in_full(monkeypatch):
+    monkeypatch.setattr(screen, "SPAN", 8)
     quick = [outcome(seed) for seed in SEEDS]
     never_clear = property(lambda _: 0, lambda *_: None)
     monkeypatch.setattr(Portfolio, "clear_until", never_clear, raising=False)
@@ -142,6 +145,25 @@ def test_a_loss_is_measured_to_the_last_digit_from_a_close_that_was_skipped(rule
         data, lambda df: df["close"] > 0, limits=RiskLimits(**{rule: 0.1}), **terms
     ).run()
     assert [breach[:2] for breach in result.breaches] == [(day(51), rule)] * trips
+
+
+@pytest.mark.parametrize("symbols", [1, 10])
+def test_borrow_fees_alone_trip_a_loss_limit_on_their_day(symbols):
+    # 5,000 is short from day 1 at 73% a year, which is 10 a day. Day 52 takes the loss past 500.
+    data = market(**{f"S{number}": [100] * 60 for number in range(symbols)})
+    plan = {0: [sell(50 // symbols, f"S{number}") for number in range(symbols)]}
+    options = {"shorting": Shorting(7300, 1), "limits": RiskLimits(max_drawdown=0.05)}
+    result = engine(data, plan, **options).run()
+    assert [breach[:2] for breach in result.breaches] == [(day(52), "max_drawdown")]
+    assert result.portfolio.borrow_paid == 580
+
+
+@pytest.mark.parametrize(("shares", "state"), [(100, "filled"), (101, "denied")])
+def test_shares_that_are_sold_twice_make_room_under_a_gross_limit_once(shares, state):
+    plan = {0: [buy(50)], 1: [sell(50), sell(50), buy(shares, "BBB")]}
+    options = {"limits": RiskLimits(max_gross_exposure=1), "on_reject": "record"}
+    result = engine(market(AAA=[100] * 3, BBB=[100, 100, 50]), plan, **options).run()
+    assert list(result.orders["state"]) == ["filled", "filled", "rejected", state]
 
 
 def test_a_short_signal_under_limits_is_valued_on_few_of_its_bars(monkeypatch):
@@ -269,6 +291,24 @@ def test_a_result_keeps_its_orders_in_every_pickle_protocol(protocol):
     copied = pickle.loads(pickle.dumps(result, protocol))
     assert list(copied.orders["state"]) == ["filled", "filled", "unfilled"]
     assert copied.orders.equals(result.orders)
+
+
+def test_filled_orders_leave_nothing_to_collect_and_are_read_back_as_they_were_placed():
+    times = pd.date_range("2020-11-01 00:50", periods=400, freq="min", tz="America/New_York")
+    data = MarketData(pd.DataFrame(dict.fromkeys(["open", "high", "low", "close"], 2.0), times))
+
+    class Flipper:
+        def on_market_event(self, event, data):
+            return (sell if data.account.positions else buy)(3, "ASSET")(event.timestamp)
+
+    result = Engine(data, Flipper(), limits=RiskLimits(max_gross_exposure=1), **TERMS).run()
+    gc.collect(0)
+    orders = vars(result.order_book)["_orders"]
+    assert not any(map(gc.is_tracked, [*orders[:-1], *result.portfolio.ledger.rows]))
+    placed = [OrderEvent(t, "ASSET", ["buy", "sell"][at % 2], 3) for at, t in enumerate(times)]
+    assert repr(result.order_book.instructions) == repr(placed)
+    assert list(result.orders["state"]) == ["filled"] * 399 + ["unfilled"]
+    assert list(map(str, result.trades["timestamp"])) == list(map(str, times[1:]))
 
 
 def test_a_run_that_goes_on_while_its_trades_are_read_keeps_every_entry(monkeypatch):

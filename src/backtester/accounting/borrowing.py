@@ -2,7 +2,8 @@
 
 from collections.abc import Iterator, Mapping
 from decimal import Decimal
-from functools import reduce
+from functools import cached_property, reduce
+from itertools import accumulate
 
 import numpy as np
 
@@ -52,10 +53,17 @@ class BorrowFees:
     def each(self) -> Iterator[Decimal]:
         return map(EXACT.scaleb, self._digits.data, self._exponents.data)
 
+    def total(self) -> Decimal:
+        digits, exponents = self._digits, self._exponents
+        sums = (EXACT.scaleb(int(digits.dot(exponents == e)), e) for e in {*exponents.data})
+        return reduce(add, sums)
+
     def change(self, bars: int) -> Decimal:
-        digits, exponents = self._digits[:bars], self._exponents[:bars]
-        sums = (EXACT.scaleb(int(digits @ (exponents == e)), e) for e in set(exponents.tolist()))
-        return reduce(add, sums).copy_negate()
+        return self._paid[bars - 1].copy_negate()
+
+    @cached_property
+    def _paid(self) -> list[Decimal]:
+        return list(accumulate(self.each(), add))
 
     def changes(self) -> Floats:
         # Whole numbers are summed, as a running sum of floats would gather rounding errors.

@@ -5,20 +5,19 @@ from collections.abc import Iterator, Mapping, Sequence
 from datetime import tzinfo
 from decimal import Decimal
 from functools import cache, partial
+from operator import itemgetter
 from typing import Any, NamedTuple
 
 import pandas as pd
 
 from backtester.core.money import fma, total
-from backtester.events import FillEvent, FillTerms, fill_event
+from backtester.events import BUY, SELL, FillEvent, FillTerms, fill_event
 
-# A trade is stored as its FillTerms, with the time in nanoseconds, then the cash and the position
-# after it.
+# A trade is stored as a tuple of these. The time is in nanoseconds.
 _COLUMNS = (
-    *("time", "symbol", "side", "quantity", "price", "commission", "slippage", "order_id"),
+    *("time", "symbol", "buys", "quantity", "price", "commission", "slippage", "order_id"),
     *("cash_after", "position_after"),
 )
-_WIDTH = len(_COLUMNS)
 
 
 class Trade(NamedTuple):
@@ -49,22 +48,21 @@ def cash_flow(fill: FillEvent) -> Decimal:
 class Ledger:
     """Every trade and adjustment of a run.
 
-    Trades are stored in one flat list, and become objects only when they are read. An object for
-    every trade would slow each pass of the garbage collector.
+    Trades are stored as tuples of plain values, which the garbage collector passes over, and become
+    objects only when they are read.
     """
 
     def __init__(self, multipliers: Mapping[str, Decimal], zone: tzinfo | None) -> None:
         self.multipliers, self.zone = multipliers, zone
-        self._cells: list[Any] = []
+        self._trades: list[tuple[Any, ...]] = []
         self._entries: list[Trade | Adjustment] = []  # those that have been built so far
         self._adjustments: dict[int, Adjustment] = {}  # by their place among the entries
 
-    def add_trade(self, terms: FillTerms, cash_after: Decimal, position_after: Decimal) -> None:
-        when, symbol, side, quantity, price, commission, slippage, order_id = terms
-        self._cells += (
-            when.value, symbol, side, quantity, price, commission, slippage, order_id,
-            cash_after, position_after,
-        )  # fmt: skip
+    def add_trade(self, terms: FillTerms, cash: Decimal, position: Decimal) -> None:
+        when, symbol, side, size, price, fee, lost, order_id = terms
+        self._trades.append(
+            (when.value, symbol, side is BUY, size, price, fee, lost, order_id, cash, position)
+        )
 
     def add_adjustment(self, adjustment: Adjustment) -> None:
         self._adjustments[self._entry_count] = adjustment
@@ -82,14 +80,14 @@ class Ledger:
     @property
     def rows(self) -> Iterator[tuple[Any, ...] | Adjustment]:
         """`entries`, but each trade is a tuple of what is stored, which is far quicker."""
-        trades = zip(*[iter(self._cells)] * _WIDTH, strict=True)
+        trades = iter(self._trades)
         if not self._adjustments:
             return trades
         return (self._adjustments.get(at) or next(trades) for at in range(self._entry_count))
 
     def column(self, name: str) -> list[Any]:
         """Return one of the stored values for every trade."""
-        return self._cells[_COLUMNS.index(name) :: _WIDTH]
+        return list(map(itemgetter(_COLUMNS.index(name)), self._trades))
 
     @property
     def adjustments(self) -> list[Adjustment]:
@@ -97,7 +95,7 @@ class Ledger:
 
     @property
     def trade_count(self) -> int:
-        return len(self._cells) // _WIDTH
+        return len(self._trades)
 
     @property
     def commission(self) -> Decimal:
@@ -112,9 +110,7 @@ class Ledger:
         return self.trade_count + len(self._adjustments)
 
     def _trades_from(self, first: int) -> Iterator[Trade]:
-        cells = iter(self._cells[first * _WIDTH :])
-        rows: Any = zip(*[cells] * _WIDTH, strict=True)
         multiplier, stamp = self.multipliers.get, cache(partial(pd.Timestamp, tz=self.zone))
-        for time, *terms, cash, position in rows:
-            fill: Any = stamp(time), *terms
-            yield Trade(fill_event(fill, multiplier(terms[0])), cash, position)
+        for time, symbol, buys, *terms, cash, position in self._trades[first:]:
+            fill: Any = stamp(time), symbol, BUY if buys else SELL, *terms
+            yield Trade(fill_event(fill, multiplier(symbol)), cash, position)

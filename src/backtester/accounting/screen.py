@@ -94,10 +94,12 @@ class Screen:
         return self._ranges[symbol]
 
     def _value(self, held: Mapping[str, Decimal], start: int, stop: int) -> _Block:
-        terms, marks, count = self._terms, self._data.marks, stop - start
-        sizes, rows = list(map(float, held.values())), []
-        for symbol, size in held.items():
-            rows += self._in_bar(symbol, size > ZERO)[start:stop], marks[symbol][start:stop]
+        terms, data, count = self._terms, self._data, stop - start
+        in_bar: Mapping[str, memoryview[float]] = data.opens
+        if not terms.is_cash:  # margin is also checked at the bar's worst prices
+            in_bar = {symbol: self._worst_of(symbol, size > 0) for symbol, size in held.items()}
+        rows = [each[symbol][start:stop] for symbol in held for each in (in_bar, data.marks)]
+        sizes = list(map(float, held.values()))
         prices, units = np.frombuffer(b"".join(rows)).reshape(len(held), 2 * count), np.array(sizes)
         margin = None
         if not terms.is_cash:
@@ -114,13 +116,8 @@ class Screen:
         needed = self._terms.maintenance_margin
         return np.array([float(needed({s: size}, lambda _: price)) for s, size in held.items()])
 
-    def _in_bar(self, symbol: str, is_long: bool) -> "memoryview[float]":
-        """Return the price at which a position is checked within each bar of the timeline.
-
-        That is the open in a cash account, and the bar's worst price where margin may be called.
-        """
-        if self._terms.is_cash:
-            return self._data.opens[symbol]
+    def _worst_of(self, symbol: str, is_long: bool) -> "memoryview[float]":
+        """Return a position's worst price on each bar of the timeline."""
         if (prices := self._worst.get((symbol, is_long))) is None:
             data, bars = self._data, self._data.by_symbol[symbol]
             worse, extreme = (np.minimum, "low") if is_long else (np.maximum, "high")

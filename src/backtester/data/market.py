@@ -353,7 +353,7 @@ def as_market_data(data: DataLike, keep_headers: bool = False, futures: bool = F
 def _own(headers: "pd.Index[str]") -> "pd.Index[str]":
     """Return headers for one frame. A view shares the table by which pandas looks a name up."""
     # Before pandas 3, headers are objects that `columns.values[0] = ...` overwrites.
-    return headers.copy(deep=True) if headers.dtype == "O" else headers.view()
+    return headers.copy(deep=True) if isinstance(headers.dtype, np.dtype) else headers.view()
 
 
 def _kind(value: object) -> str:

@@ -113,7 +113,7 @@ class Carry:
         interest = paid = ZERO
         if shorts := portfolio.shorts:
             accrual = fees = BorrowFees(self._clock.data, shorts, self._borrow_rate, start, stop)
-            each_fee, paid = fees.each(), fees.change(bars).copy_negate()
+            each_fee, paid = fees.each(), fees.total()
         if self._interest:
             span = start - self._first, stop - self._first
             accrual, interest = self._interest.compound(portfolio.balance, *span, each_fee)

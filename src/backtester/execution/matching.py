@@ -5,7 +5,7 @@ from collections import defaultdict
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from decimal import Decimal
-from functools import partial
+from functools import cache, partial
 from typing import cast
 
 import pandas as pd
@@ -51,9 +51,10 @@ class Matcher:
         self._filled: list[Intent] = []
         self._traded: dict[tuple[str, Side], Decimal] = {}
         self._last_price: dict[str, Decimal] = {}  # of this bar's fills, before slippage
+        self._opens = cache(self._venue.open)  # for one target, whose sizing asks for each often
         self._sizer = Sizer(
-            self._venue.open,
-            lambda leg: cost_of(self._venue.quote(leg, self._venue.open(leg[0]))),
+            self._opens,
+            lambda leg: cost_of(self._venue.quote(leg, self._opens(leg[0]))),
             self._venue.lot,
             self._terms,
             lambda symbol, side: self._venue.allowance(symbol, side).quantity,
@@ -300,6 +301,7 @@ class Matcher:
         return True
 
     def _rebalance(self, order: TargetOrder) -> None:
+        self._opens.cache_clear()
         if order.waiting is None:
             order.waiting = order.symbols(self._portfolio.held)
         order.waiting -= self._venue.delisted
@@ -326,7 +328,7 @@ class Matcher:
         """Trade these of a target's symbols, whose bars opened together."""
         weights = order.event.weights
         plan = sizer.plan(weights, symbols, self._portfolio.balance, self._portfolio.held)
-        prices = {leg.symbol: self._venue.open(leg.symbol) for leg in plan.legs}
+        prices = {leg.symbol: self._opens(leg.symbol) for leg in plan.legs}
         now, quote = self._now, self._venue.quote
         fills = [(now, *leg, *quote(leg, prices[leg.symbol]), order.id) for leg in plan.legs]
         if not self._execute(order, fills, prices):

@@ -8,7 +8,8 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from decimal import Decimal
 
 from backtester.accounting.buying_power import exposure
-from backtester.core.money import ONE, ZERO, add, exact, fma, multiply, subtract
+from backtester.accounting.screen import SAFETY
+from backtester.core.money import ONE, ZERO, add, exact, multiply, subtract
 from backtester.events import BUY, FillTerms, Side
 from backtester.execution.run_state import RunState
 from backtester.orders import ShareOrder
@@ -51,27 +52,32 @@ def weights_are_within(run: RunState, weights: Mapping[str, Decimal]) -> bool:
 
 
 class PendingCash:
-    """What one close's market orders would leave of the cash, where `cash_is_the_limit`."""
+    """The least that one close's market orders would leave of the cash, in floats.
+
+    It is enough to pass them where `cash_is_the_limit`.
+    """
 
     def __init__(self, run: RunState) -> None:
-        self._portfolio, self._orders, self._clock = run.portfolio, run.orders, run.venue.clock
-        self._left, self._sold, self._next = ZERO, set[str](), (0, 0, 0)
+        self._portfolio, self._open, self._clock = run.portfolio, run.orders.open, run.venue.clock
+        self._closes = self._clock.data.marks
+        self._left, self._sold, self._next = 0.0, set[str](), (0, 0, 0)
 
     def passes(self, order: ShareOrder) -> bool:
         """Count the newest order, and say whether the cash pays for it and all the others open."""
-        tick, working, symbol = self._clock.tick, len(self._orders.open), order.symbol
+        tick, working, symbol = self._clock.tick, len(self._open), order.symbol
         if working == 1:
-            self._left = self._portfolio.balance
+            self._left = float(self._portfolio.balance) * (1 - SAFETY)
             self._sold.clear()
         elif self._next != (tick, order.id, working):  # the order book has changed in another way
             return False
+        value = float(order.remaining) * self._closes[symbol][tick]
         if order.side is BUY:
-            self._left = fma(order.remaining.copy_negate(), self._clock.close(symbol), self._left)
-            if self._left < ZERO:
+            self._left -= value
+            if not self._left > 0:
                 return False
         elif symbol not in self._sold and order.remaining <= self._portfolio.position(symbol):
             self._sold.add(symbol)
-            self._left = fma(order.remaining, self._clock.close(symbol), self._left)
+            self._left += value * (1 - SAFETY)
         self._next = tick, order.id + 1, working + 1
         return True
 

@@ -87,13 +87,15 @@ class EquityWatch:
         """Screen from the present bar on, as finely as is worth it. Return whether it is clear."""
         if self._screened or self._kept_of_day:
             self._catch_up()
+        if not held and not self._accrues:  # cash alone needs no valuing
+            return False
         if len(held) < WORTH_SCREENING and not self._accrues:
             portfolio = self._portfolio
             least, most, stop = self._screen.extremes(portfolio.balance, held, self._clock.tick)
             if least > self._floor and least > multiply(most, self._kept):
                 if most > self._highest:
                     self._set_highest(most)
-                portfolio.clear_until = stop if held else sys.maxsize
+                portfolio.clear_until = stop
                 return True
         if held is not self._held:
             self._held, self._valued, self._block = held, 0, FIRST_BLOCK

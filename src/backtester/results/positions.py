@@ -16,7 +16,6 @@ from backtester.core.money import ONE, WIDE, ZERO, exact
 from backtester.core.times import to_nanos
 from backtester.data import MarketData
 from backtester.data.bar_table import Floats
-from backtester.events import BUY
 from backtester.markets.instruments import Contract
 
 
@@ -89,9 +88,9 @@ def trip_profits(ledger: Ledger) -> list[Decimal]:
                 continue
             is_long = held[symbol][0]
         else:
-            _, symbol, side, quantity, price, fee, _, _, _, position = row
+            _, symbol, buys, quantity, price, fee, _, _, _, position = row
             value = quantity * price * multipliers.get(symbol, ONE)
-            flow, is_long = -value - fee if side is BUY else value - fee, position > ZERO
+            flow, is_long = -value - fee if buys else value - fee, position > ZERO
         was_long, before = held.pop(symbol, (is_long, ZERO))
         if position and is_long == was_long:
             held[symbol] = is_long, before + flow
@@ -118,8 +117,8 @@ def _join_rolls(ledger: Ledger) -> Iterator[tuple[Any, ...]]:
         else:
             next(pairs)
             cash, multiplier = ZERO, ledger.multipliers.get(row[1], ONE)
-            for _, _, side, quantity, price, fee, *_ in (row, following):
-                cash -= side.signed(quantity) * multiplier * price + fee
+            for _, _, buys, quantity, price, fee, *_ in (row, following):
+                cash -= (quantity if buys else -quantity) * multiplier * price + fee
             yield Adjustment(pd.Timestamp(row[0]), row[1], "roll", cash, following[-1], "")
 
 

@@ -46,5 +46,6 @@ def test_a_block_of_fees_has_the_digits_of_each_fee_alone(rate, places):
     wanted = [fee(owed[at], D(rate), (times[at + 1] - times[at]).value) for at in range(600)]
     fees = BorrowFees(MarketData(closes), shorts, D(rate), 0, 600)
     assert list(map(repr, fees.each())) == list(map(repr, wanted))
+    assert fees.total() == total(wanted)
     assert fees.change(250) == total(wanted[:250]).copy_negate()
     assert fees.changes()[249] == pytest.approx(float(fees.change(250)), rel=2**-48, abs=0)
