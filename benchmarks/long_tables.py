@@ -1,12 +1,13 @@
 """Score the probes on long tables: on the whole table, and with windows.
 
-    python benchmarks/long_tables.py [--only NAME] [--seed 0] [--slowest 0.02]
+    python benchmarks/long_tables.py [--only NAME] [--seeds 1] [--slowest 0.2]
 
 The traps' markets are embedded in 20,000 bars, and the cases written against windows run on 30,000.
 A line that the lint suspects turns windows off, so the last column leaves the lint out.
 """
 
 import argparse
+import itertools
 import os
 import sys
 import time
@@ -30,7 +31,6 @@ FAMILIES = (
 )
 QUADRATIC = ("learning/nearest_neighbours", "learning/honest_earlier_neighbours")  # in memory
 MODES = ("Whole table", "Default", "Windows, without the lint")
-LIAR_ALLOWANCE = 10  # times --slowest, since probing stops at a liar's first witness
 
 
 class Entry(NamedTuple):
@@ -70,7 +70,7 @@ def scored(entry, seed, slowest):
         is_suspected, start = bool(runner.description.hints), time.process_time()
         if crash := runner.observe(WHOLE).crash:
             return f"stops with {crash}"
-        if time.process_time() - start > slowest * (1 if entry.honest else LIAR_ALLOWANCE):
+        if time.process_time() - start > slowest:
             return "too slow"
     found = []
     for windows in (False, True):
@@ -85,15 +85,20 @@ def scored(entry, seed, slowest):
 def main():
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("--only", default="", help="a part of a name or of a group")
-    parser.add_argument("--seed", type=int, default=0)
-    parser.add_argument("--slowest", type=float, default=0.02, help="CPU seconds for one call")
+    parser.add_argument("--seeds", type=int, default=1, help="plans to try on each trap")
+    parser.add_argument(
+        "--slowest",
+        type=float,
+        default=0.2,
+        help="leave out code that takes more CPU seconds a call",
+    )
     options = parser.parse_args()
     print_setting()
     totals, right, windowed = Counter(), Counter(), Counter()
-    for entry in entries():
+    for entry, seed in itertools.product(entries(), range(options.seeds)):
         if options.only not in f"{entry.group} {entry.name}":
             continue
-        if isinstance(found := scored(entry, options.seed, options.slowest), str):
+        if isinstance(found := scored(entry, seed, options.slowest), str):
             print(f"Left out: {entry.name}, {found}", flush=True)
             continue
         row = entry.group, "controls cleared" if entry.honest else "liars caught"
@@ -102,7 +107,7 @@ def main():
             right[row, mode] += is_right(entry, findings)
             windowed[row, mode] += bool(findings.on_windows)
         if wrong := [m for m, each in zip(MODES, found, strict=True) if not is_right(entry, each)]:
-            print(f"Wrong: {entry.name} ({'; '.join(wrong)})", flush=True)
+            print(f"Wrong: {entry.name}, seed {seed} ({'; '.join(wrong)})", flush=True)
     print_table(
         ["Traps", "Of", *MODES],
         (

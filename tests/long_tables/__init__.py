@@ -25,9 +25,9 @@ CASES = [name for name, _ in inspect.getmembers(cases, inspect.isfunction) if na
 
 
 @functools.cache
-def five_minute_bars():
+def five_minute_bars(seed=0):
     """The market of `cases`. Its rating changes a little, every 6,000 bars."""
-    bars = random_walk(30_000, seed=3, volatility=0.002)
+    bars = random_walk(30_000, seed=3 + seed, volatility=0.002)
     times = pd.date_range("2020-01-01", periods=len(bars), freq="5min")
     return bars.assign(timestamp=times, rating=np.array([1.5, 2.5, 1.5, 0.5, 1.5]).repeat(6000))
 
@@ -92,8 +92,10 @@ def running_trap(trap, **probing):
         yield runner
 
 
-def running_case(name, lag, **probing):
-    return running(f"{cases.__file__}:{name}", five_minute_bars(), {"lag": lag}, **probing)
+def running_case(name, lag, seed=0, **probing):
+    """The seed changes the market as well as the plan, some of whose cuts no seed moves."""
+    code, bars = f"{cases.__file__}:{name}", five_minute_bars(seed)
+    return running(code, bars, {"lag": lag}, seed=seed, **probing)
 
 
 def probed_without_lint(runner):
