@@ -82,6 +82,11 @@ def guard_under_a_computed_lookback(df, lag, days=30, bars_a_day=288):
     return _trend(df).mask(_jumps(df, lag) & (df.close < 0.9 * peak), 0)
 
 
+def guard_on_volume_at_a_hidden_distance(df, lag, bars=2.88e3):
+    is_stretched = df.close > 1.004 * df.close.rolling(30).mean()
+    return is_stretched & ~(df.volume.shift(lag * int(bars)) > 1e7)
+
+
 def peek_at_record_highs(df, lag):
     is_record = df.close >= df.close.expanding().max()
     return _trend(df).mask(is_record & (df.close.diff().shift(lag) < 0), 0)

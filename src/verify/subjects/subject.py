@@ -84,14 +84,16 @@ class Description:
         names = frozenset(name for part in parts for name in part.co_names)
         may_stash = bool(names & STASHING) or any(map(_assigns_to_library, functions))
         given = [*params.values(), *(value for f in functions for value in constants(f.__code__))]
+        named = dict(params)
         for function in functions:
-            given += [*reached_globals(function).values(), *(function.__defaults__ or ())]
+            named |= (reached := reached_globals(function))
+            given += [*reached.values(), *(function.__defaults__ or ())]
         numbers = tuple(sorted({n for n in given if type(n) is int and 1 < n < rows}))
         holder = build() if build else code
         roots = {getattr(holder, "__name__", "self"): holder, "params": dict(params)}
         held = find_held(roots, rows)
         found = tuple(held), tuple(hints), names, may_stash, numbers
-        remembers = may_remember(parts, given)
+        remembers = may_remember(parts, given, named)
         return cls(identity, *found, code_key(code), remembers, _introspection(parts))
 
 

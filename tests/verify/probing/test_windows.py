@@ -88,6 +88,23 @@ def test_a_window_on_which_the_real_output_never_changes_clears_nothing():
     assert not probed(lambda df: df.close > 0).on_windows
 
 
+@pytest.mark.parametrize(
+    ("signal", "expected"),
+    [
+        (lambda df, n=20: 2 * (df.close > df.close.rolling(n).mean()) - 1, False),
+        (lambda df: df.close > df.close.cummax(), True),
+        (lambda df: df.close > len(df), True),
+        (lambda df: [close > 100 for close in df.close], True),
+        (lambda df, span="30D": df.close > df.rolling(span, on="timestamp").close.mean(), True),
+        (lambda df, days=3, bars=288: df.close.diff(days * bars) > 0, True),
+        (lambda df, days=3: df.close.diff(24 * days) > 0, True),
+    ],
+)
+def test_signs_of_a_long_memory(signal, expected):
+    with running(signal, BARS[:50]) as runner:
+        assert runner.description.may_remember == expected
+
+
 def test_code_that_accumulates_keeps_its_whole_past_in_every_rewrite():
     findings = probed(lambda df: trend(df) & (df.volume.cumsum() > 0))
     late = [edit for edit in findings.on_windows if edit.cut > BARS.timestamp[2_000].value]
