@@ -73,9 +73,9 @@ def scored(entry, seed, slowest):
         if time.process_time() - start > slowest:
             return "too slow"
     found = []
-    for windows in (False, True):
+    for whole_table in (True, False):
         forget_state()
-        with entry.running(seed=seed, windows=windows) as runner:
+        with entry.running(seed=seed, whole_table=whole_table) as runner:
             found.append(probed_without_lint(runner))
     forget_state()
     whole, windowed = found

@@ -36,8 +36,8 @@ def window_lengths(runner: Runner, real: Output) -> list[int]:
     line that the lint suspects may leak only in a state that no window reaches.
     """
     options, description = runner.options, runner.description
-    is_allowed = options.windows and not options.exhaustive
-    if not is_allowed or not isinstance(real.decisions, Weights) or description.hints:
+    is_refused = options.whole_table or options.exhaustive
+    if is_refused or not isinstance(real.decisions, Weights) or description.hints:
         return []
     lengths, length = [], max(SHORTEST, WINDOW_OVER_NUMBER * max(description.numbers, default=0))
     while length * TABLE_OVER_WINDOW <= len(runner.bar_table.timeline):

@@ -23,6 +23,7 @@ class ProbeSettings:
     """`ProbeOptions`, checked."""
 
     exhaustive: bool = False
+    whole_table: bool = False
     max_calls: int = DEFAULT_CALLS
     seed: int = 0
     model_files: tuple[Path, ...] = ()
@@ -34,7 +35,6 @@ class ProbeSettings:
     progress: bool = True
     sweep_seconds: float = 0  # try all remaining prefixes after the planned ones, if this quick
     swept_before: int = 0  # for a recheck: how many of them the first verification tried
-    windows: bool = True  # for a recheck: whether the first verification probed on windows
     fed_before: bool | None = None  # for a recheck: whether it tried to feed the strategy
 
     @classmethod
@@ -91,6 +91,10 @@ class ProbeOptions(WorkerOptions, total=False):
 
     exhaustive: Annotated[
         bool, Option(help="Try every prefix, however long it takes.", default=False, certified=True)
+    ]
+    # Not certified, since it can only add a true finding. The evidence says what was probed.
+    whole_table: Annotated[
+        bool, Option(help="Make no probe on a window, however long the table is.", default=False)
     ]
     max_calls: Annotated[
         int,

@@ -160,8 +160,8 @@ def recheck(
     bars = bars_for(old, price_file(strategy, given) if data is None else data, given)
     is_built = hasattr(strategy, "on_market_event") and not inspect.isclass(strategy)
     request = _request(inputs, bars_given(strategy, bars, given), saved | given, is_built)
-    swept, windows = _probes_made(old, "swept"), bool(_probes_made(old, "on_windows"))
-    probing = replace(request.probing, swept_before=swept, windows=windows)
+    swept, on_windows = _probes_made(old, "swept"), _probes_made(old, "on_windows")
+    probing = replace(request.probing, swept_before=swept, whole_table=not on_windows)
     request = replace(request, probing=probing)
     if (search or request.holdout) and len(request.data.timeline) != about["bars"]:
         now = {"bars": len(request.data.timeline), "symbols": list(request.data.symbols)}

@@ -16,7 +16,6 @@ from long_tables import (
     running_trap,
 )
 from verify import recheck, verify_strategy
-from verify.probing import prober
 from verify.probing.prober import probe
 from verify.subjects.calls import Reply
 from verify.subjects.crash import Crash
@@ -37,9 +36,9 @@ def trend(df):
     return df.close.rolling(150).mean() > df.close.rolling(400).mean()
 
 
-def test_a_report_says_what_ran_on_windows_and_a_recheck_makes_the_same_probes(monkeypatch):
-    def verified():
-        return verify_strategy(trend, BARS, **COSTS, n_trials=1, max_calls=CALLS)
+def test_a_report_says_what_ran_on_windows_and_a_recheck_makes_the_same_probes():
+    def verified(**options):
+        return verify_strategy(trend, BARS, **COSTS, n_trials=1, max_calls=CALLS, **options)
 
     report = verified()
     check = report.check("causality")
@@ -48,9 +47,7 @@ def test_a_report_says_what_ran_on_windows_and_a_recheck_makes_the_same_probes(m
         f"{check.evidence['on_windows']} of them ran on a window that starts 2,000" in check.summary
     )
     assert recheck(report.certificate, trend, BARS).report.check("causality") == check
-    with monkeypatch.context() as as_first_released:
-        as_first_released.setattr(prober, "window_lengths", lambda *_: [])
-        released = verified()
+    released = verified(whole_table=True)  # as the first release probed
     again = recheck(released.certificate, trend, BARS)
     assert again.reproduced
     assert "on_windows" not in again.report.check("causality").evidence
@@ -116,7 +113,7 @@ def test_a_leak_that_a_window_shows_is_reported_as_the_whole_table_shows_it():
         return np.tanh(df.close.diff()).mask(df.volume.shift(-1) == 7, 0)
 
     thin = BARS.assign(volume=BARS.volume.mask(BARS.index == 12_345, 7))
-    windowed, whole = (probed(dodge, thin, max_calls=100, windows=on) for on in (True, False))
+    windowed, whole = (probed(dodge, thin, max_calls=100, whole_table=w) for w in (False, True))
     assert windowed.on_windows  # so the first probes, on the whole table, did not find it
     assert windowed.witness.difference.time == BARS.timestamp[12_344].value
     assert windowed.witness == whole.witness
