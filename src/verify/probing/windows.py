@@ -54,9 +54,10 @@ def for_whole_table(edits: Sequence[Edit], early: int) -> list[Edit]:
     """
     kept, left = [], Counter(ON_WHOLE_TABLE)
     for edit in edits:
-        if edit.cut > early:
+        if edit.cut > early and left[edit.style]:
             left[edit.style] -= 1
-        if left[edit.style] >= 0 if edit.cut > early else isinstance(edit, Truncation):
+            kept.append(edit)
+        elif edit.cut <= early and isinstance(edit, Truncation):
             kept.append(edit)
     return kept
 
