@@ -131,6 +131,7 @@ class EquityWatch:
 
     def _check_losses(self, equity: Decimal) -> None:
         if self._kept_of_peak:
+            self._screened = None  # it cleared no bar, and would bring the looser bound back
             self._set_highest(self._exact_peak())
         self._risk.observe(self._clock.now, equity)
 
