@@ -6,44 +6,10 @@ from datetime import UTC, datetime
 import pytest
 
 from backtester import RiskLimits, Shorting, Signal
-from helpers import FIXTURES
-from verify import Certificate, GateError, require_pass
-from verify.certificates.certificate import id_of, sealed
+from gate_helpers import FORMATS, KEY, PARAMS, STORED, approval, only_reason, refusal, reissued
+from verify import Certificate
 from verify.gate import conditions
 from verify.identity.documents import describe_strategy, trial_key
-
-FORMATS = FIXTURES / "formats"
-STORED = (FORMATS / "certificate-2.json").read_text(encoding="utf-8")
-STRATEGY, KEY, PARAMS = (
-    FORMATS / "report-1-strategy.py",
-    FORMATS / "certificate-2.pub",
-    {"lookback": 5},
-)
-
-
-def reissued(window=(), run=(), settings=(), edit=lambda document: None):
-    document = json.loads(STORED)
-    document["run"]["out_of_sample"][0].update(window)
-    document["run"].update(run)
-    document["inputs"]["settings"].update(settings)
-    edit(document)
-    document["id"] = id_of(document["inputs"], document["verdict"])
-    return Certificate(sealed(document))
-
-
-def approval(certificate, policy=None, strategy=STRATEGY, key=None, params=PARAMS):
-    return require_pass(certificate, strategy, key, policy, params=params)
-
-
-def refusal(*given, **options):
-    with pytest.raises(GateError) as caught:
-        approval(*given, **options)
-    return caught.value
-
-
-def only_reason(*given, **options):
-    (reason,) = refusal(*given, **options).reasons
-    return reason
 
 
 def test_the_default_minimums_may_be_met_exactly():
@@ -279,3 +245,19 @@ def test_a_bare_function_is_matched_on_the_certified_schedule():
 def test_a_figure_that_is_not_a_number_is_never_sealed():
     with pytest.raises(ValueError, match="JSON"):
         reissued(run={"cost_bps": float("nan")})
+
+
+def test_a_certificate_of_version_1_is_never_approved():
+    assert "of version 1" in refusal(FORMATS / "report-1").reasons[-1]
+
+
+def test_the_remedy_for_no_window_fits_a_strategy():
+    assert "Use walk_forward" in only_reason(reissued(run={"out_of_sample": []}))
+
+
+def test_a_failure_is_named_before_a_check_that_was_not_made():
+    def spoil(document):
+        document["checks"][1].update(status="skip", summary="Skipped.")
+        document["checks"][-1].update(status="fail", summary="Failed.")
+
+    assert only_reason(reissued(edit=spoil)).endswith("Failed.")
