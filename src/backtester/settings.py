@@ -53,7 +53,10 @@ class Options(TypedDict, total=False):
         bool | None, Option(help="Trade fractions of a share. By default signals and agents do.")
     ]
     volume_cap: Annotated[
-        Number | None, Option(help="Most of a bar's volume to take: 0.1.", takes=float | str)
+        Number | None,
+        Option(
+            help="The largest fraction of a bar's volume to trade, such as 0.1.", takes=float | str
+        ),
     ]
     calendar: Annotated[
         str | None, Option(help="The exchange's calendar, such as XNYS.", check=calendar_name)
@@ -67,11 +70,13 @@ class Options(TypedDict, total=False):
     ]
     risk_free: "RatesLike | None"
     start: Annotated[TimeLike | None, Option(help="First date to trade and score.", takes=str)]
-    end: Annotated[TimeLike | None, Option(help="Last date.", takes=str)]
-    warmup: Annotated[int, Option(help="Bars that are read, but not traded.", default=0, least=0)]
+    end: Annotated[TimeLike | None, Option(help="Last date to trade and score.", takes=str)]
+    warmup: Annotated[
+        int, Option(help="The number of first bars to read but not trade.", default=0, least=0)
+    ]
     on_reject: Annotated[
         Literal["raise", "record"],
-        Option(help="For a refused order: raise or record.", default="raise"),
+        Option(help="On a refused order, stop the run (raise) or go on (record).", default="raise"),
     ]
 
 

@@ -46,7 +46,11 @@ class ReadingOptions(ReadKeywords, total=False):
 
     bar_length: Annotated[
         BarLength | None,
-        Option(help="Such as 6h30min.", metavar="[SYMBOL=]LENGTH", takes=dict[str, str]),
+        Option(
+            help="How long a bar lasts, such as 6h30min.",
+            metavar="[SYMBOL=]LENGTH",
+            takes=dict[str, str],
+        ),
     ]
     keep_headers: Annotated[bool, Option(help="Give the code the file's headers and a time index.")]
 

@@ -14,9 +14,15 @@ from verify.cli.options import assignment
 
 @dataclass(frozen=True)
 class BudgetFlags:
-    max_turn_seconds: Annotated[float | None, Option(help="0 for none.")] = Agent.max_turn_seconds
-    max_model_calls: Annotated[int, Option(help="In the sandbox.")] = Agent.max_model_calls
-    max_model_tokens: Annotated[int | None, Option(help="In the sandbox.")] = None
+    max_turn_seconds: Annotated[
+        float | None, Option(help="Seconds that one turn may take. 0 means no limit.")
+    ] = Agent.max_turn_seconds
+    max_model_calls: Annotated[int, Option(help="Model calls that a sandboxed agent may make.")] = (
+        Agent.max_model_calls
+    )
+    max_model_tokens: Annotated[
+        int | None, Option(help="Model tokens that a sandboxed agent may use.")
+    ] = None
 
     def options(self) -> dict[str, Any]:
         return vars(self) | {"max_turn_seconds": self.max_turn_seconds or None}
@@ -25,7 +31,8 @@ class BudgetFlags:
 @dataclass(frozen=True)
 class CommandFlags:
     sandbox: Annotated[
-        bool, Option(help="Run the agent's command where it reaches only its broker and model.")
+        bool,
+        Option(help="Run the agent's command in a sandbox that reaches only its broker and model."),
     ] = False
     folder: Annotated[
         Path | None, Option(help="The agent's own folder; by default, the working one.")
@@ -34,7 +41,8 @@ class CommandFlags:
         list[str] | None, Option(help="A file to leave out of the sandbox.", metavar="PATTERN")
     ] = None
     env: Annotated[
-        list[str] | None, Option(help="A variable for the command.", metavar="NAME=VALUE")
+        list[str] | None,
+        Option(help="An environment variable for the agent.", metavar="NAME=VALUE"),
     ] = None
 
     def build(self, words: list[str], attach: Path, private: Iterable[Path] = ()) -> Command:

@@ -25,10 +25,10 @@ def audit(
         Path | None,
         Option(metavar="FILE", help="Symbols and their aliases to look for, as a table or JSON."),
     ] = None,
-    encoding: Annotated[str | None, Option(help="That of --names, such as cp1252.")] = None,
+    encoding: Annotated[str | None, Option(help="The encoding of --names, such as cp1252.")] = None,
     as_json: Json = False,
 ) -> None:
-    """Find real codes, names and dates in files that should be masked."""
+    """Find real tickers, names and dates in files that should be masked."""
     with working(as_json):
         result = search(*dict.fromkeys(files), names=names, encoding=encoding)
     if as_json:

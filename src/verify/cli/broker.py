@@ -57,27 +57,40 @@ Judge = Callable[[Turns | Command], Report]
 @dataclass(frozen=True)
 class AgentFlags:
     profile: ProfileName = Agent.profile
-    every: Annotated[str, Option(help="A turn each bar, day or week.")] = Agent.every
+    every: Annotated[str, Option(help="How often the agent gets a turn: bar, day or week.")] = (
+        Agent.every
+    )
     research: Annotated[
-        str | None, Option(help="Intraday: the time of the pre-market turn, or none.")
+        str | None,
+        Option(help="With intraday bars: the time of the pre-market turn, or none to drop it."),
     ] = None
     window: Annotated[
         list[str] | None,
-        Option(help="Intraday: when it may trade.", metavar="09:30-10:00"),
+        Option(
+            help="With intraday bars: a period of the day in which the agent may trade.",
+            metavar="09:30-10:00",
+        ),
     ] = None
     window_minutes: Annotated[
-        int | None, Option(help="Intraday: how much of a window each turn reveals.")
+        int | None, Option(help="With intraday bars: the minutes between turns in a --window.")
     ] = None
-    cassette: Annotated[Path | None, Option(help="Record the run here, and resume from it.")] = None
-    python: Annotated[bool, Option(help="Offer the tool run_python.")] = False
-    max_tool_calls: Annotated[int, Option(help="In each turn.")] = Agent.max_tool_calls
-    model: Annotated[str | None, Option(help="The id of its model, for the certificate.")] = None
+    cassette: Annotated[
+        Path | None, Option(help="Record the run in this file, or resume from it.")
+    ] = None
+    python: Annotated[bool, Option(help="Give the agent the run_python tool.")] = False
+    max_tool_calls: Annotated[int, Option(help="Tool calls allowed in one turn.")] = (
+        Agent.max_tool_calls
+    )
+    model: Annotated[
+        str | None, Option(help="The id of the agent's model, for the certificate.")
+    ] = None
     sampling: Annotated[
         list[str] | None,
-        Option(help="A setting of that model.", metavar="NAME=VALUE"),
+        Option(help="A setting of the model, such as temperature=0.", metavar="NAME=VALUE"),
     ] = None
     prompt: Annotated[
-        Path | None, Option(help="The file of its prompt, which the certificate hashes.")
+        Path | None,
+        Option(help="A file with the agent's prompt. The certificate records its hash."),
     ] = None
 
     def schemas(self) -> list[Json]:
@@ -115,12 +128,19 @@ class MaskFlags:
     mask: Annotated[bool, Option(help=f"Hide names and dates. The seed is in {SEED_VARIABLE}.")] = (
         False
     )
-    mask_seed_file: Annotated[Path | None, Option(help="Or: the seed is in this file.")] = None
-    mask_dates: Annotated[
-        str | None, Option(help="offsets (the default), trading_days, invented or none.")
+    mask_seed_file: Annotated[
+        Path | None, Option(help="Read the masks' seed from this file instead.")
     ] = None
-    names: Annotated[Path | None, Option(help="Each symbol's other names, to hide too.")] = None
-    keep_names: Annotated[bool, Option(help="Mask, but not the names.")] = False
+    mask_dates: Annotated[
+        str | None,
+        Option(
+            help="How to show masked dates: offsets (the default), trading_days, invented or none."
+        ),
+    ] = None
+    names: Annotated[
+        Path | None, Option(help="A file of each symbol's other names, to hide too.")
+    ] = None
+    keep_names: Annotated[bool, Option(help="Mask the dates, but show the real names.")] = False
     rescale: Annotated[bool, Option(help="Hide the level of prices too.")] = False
 
     def build(self, formats: ReadOptions) -> Masks | None:
@@ -152,22 +172,33 @@ def broker(
     options: Annotated[VerifyOptions, Flags(*FLAGS, on_reject="record")],
     outputs: Outputs,
     model_cutoff: Annotated[
-        str | None, Option(help="The last date that its model may know. Later ones are judged.")
+        str | None,
+        Option(
+            help="The last date that the model may know from its training. Only later bars are "
+            "judged."
+        ),
     ] = None,
     table: Annotated[
         list[str] | None,
         Option(
-            help="A published table, and its column of times.",
+            help="A table of news or figures, with the column that says when each row became "
+            "public.",
             metavar="NAME=FILE:COLUMN",
         ),
     ] = None,
     attach: Annotated[
         Path | None,
-        Option(help="Alone: relay to a running broker. With a command: the file to meet at."),
+        Option(
+            help="The file through which the agent finds this broker. Given alone, relay stdio "
+            "to the broker that wrote it."
+        ),
     ] = None,
     http: Annotated[
         int | None,
-        Option(help="Serve on this port of loopback, not stdio; 0 for any.", metavar="PORT"),
+        Option(
+            help="Serve over HTTP on this loopback port, instead of stdio. 0 picks a free port.",
+            metavar="PORT",
+        ),
     ] = None,
     command: Annotated[
         list[str] | None, Argument(help="After --: an agent to run once per turn.")

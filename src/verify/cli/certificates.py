@@ -31,7 +31,7 @@ from verify.subjects.options import WorkerOptions
 from verify.verification.recheck import recheck as verify_again
 
 CertificateFile = Annotated[Path, Argument(help="A certificate, or a folder saved with --save.")]
-KeyFile = Annotated[Path, Argument(help="The private key (probation.key).")]
+KeyFile = Annotated[Path, Argument(help="Where to save the private key; by default probation.key.")]
 
 
 def recheck(
@@ -43,7 +43,7 @@ def recheck(
     instruments: InstrumentsFile = None,
     as_json: Json = False,
 ) -> None:
-    """Verify again as a certificate says, and name what differs. Exit 0 if nothing does."""
+    """Repeat a certificate's verification, and name what differs. Exit 0 if nothing does."""
     with working(as_json):
         given = keywords(workers) | (keywords(prices.reading) if prices.data else {})
         if actions or instruments:
@@ -71,14 +71,18 @@ def keygen(path: KeyFile = Path("probation.key"), as_json: Json = False) -> None
 def gate(
     certificate: CertificateFile,
     strategy: StrategyFile,
-    public_key: Annotated[Path | None, Option(help="Require this key's signature.")] = None,
-    policy: Annotated[Path | None, Option(help="Other thresholds, as a TOML file.")] = None,
-    record: Annotated[Path | None, Option(help="The record of its probation.")] = None,
+    public_key: Annotated[
+        Path | None, Option(help="Refuse a certificate that this .pub key did not sign.")
+    ] = None,
+    policy: Annotated[Path | None, Option(help="The gate's thresholds, as a TOML file.")] = None,
+    record: Annotated[
+        Path | None, Option(help="The file that `probation forward --record` wrote.")
+    ] = None,
     param: Params = None,
     model_files: ModelFiles = None,
     as_json: Json = False,
 ) -> None:
-    """Say whether a strategy may trade. Exit 0 if so, 1 if not, 2 if an input is unreadable."""
+    """Say whether certified code may trade. Exit 0 if so, 1 if not, 2 if an input is unreadable."""
     refusal = None
     with working(as_json):
         given = {"params": parsed_params(param), "model_files": model_files or (), "record": record}

@@ -49,35 +49,43 @@ EXIT_CODES = {
 
 @dataclass(frozen=True)
 class Rows:
-    data: Annotated[Path, Option(help="A table in a file. Its first column is the index.")]
+    data: Annotated[Path, Option(help="The input table, as a file. Its first column is the index.")]
     reading: Annotated[ReadKeywords, Flags(*FORMATS, "encoding", "timezone", "stamps")]
 
 
 @dataclass(frozen=True)
 class Saving:
-    out: Annotated[Path | None, Option(help="Save the rows and settings here, to replay.")] = None
-    root: Annotated[Path | None, Option(help="Save the code's paths relative to this.")] = None
+    out: Annotated[
+        Path | None, Option(help="Save the check in this folder, for `probation replay`.")
+    ] = None
+    root: Annotated[Path | None, Option(help="Save the code's paths relative to this folder.")] = (
+        None
+    )
 
 
 def check(
-    function: Annotated[str, Argument(help="file.py:name")],
+    function: Annotated[str, Argument(help="The feature function, as file.py:name.")],
     rows: Rows,
     saving: Saving,
     probes: Probes,
     param: Params = None,
     as_json: Json = False,
 ) -> None:
-    """Probe a feature function. Exit 0 if nothing diverges, 1 if it does, 2 if not assessed."""
+    """Check a feature function for look-ahead. Exit 0 if clean, 1 if not, 2 if unchecked."""
     _check_and_save(_settings("check", function, param, probes), rows, saving, probes, as_json)
 
 
 def check_bt(
-    strategy: Annotated[str, Argument(help="file.py:Class")],
+    strategy: Annotated[str, Argument(help="The strategy class, as file.py:Class.")],
     rows: Rows,
     saving: Saving,
     probes: Probes,
     prepare: Annotated[
-        str | None, Option(help="Builds its table: file.py:name, or a name in the same file.")
+        str | None,
+        Option(
+            help="A function that builds the strategy's table: file.py:name, or a name in the "
+            "same file."
+        ),
     ] = None,
     param: Params = None,
     broker: Annotated[
@@ -86,7 +94,7 @@ def check_bt(
     ] = None,
     as_json: Json = False,
 ) -> None:
-    """Probe a backtesting.py strategy's state and orders. Exit codes are as for check."""
+    """Check a backtesting.py strategy for look-ahead. Exit codes are as for check."""
     if prepare and prepare.isidentifier():
         prepare = f"{strategy.rpartition(':')[0]}:{prepare}"
     settings = _settings("check-bt", strategy, param, probes)
@@ -157,7 +165,7 @@ def replay(
     ] = False,
     as_json: Json = False,
 ) -> None:
-    """Run a saved check's code again. Exit 0 if reproduced, 1 if different, 2 if refused."""
+    """Rerun a check that --out saved. Exit 0 if reproduced, 1 if different, 2 if refused."""
     with working(as_json):
         recording = read(folder)
         settings, modified = admit(recording, root, allow_modified)

@@ -30,7 +30,9 @@ SUPPORTED = ("lint", "verify", "gate")
 
 
 def ci(
-    commands: Annotated[list[str], Argument(help='Such as "lint ." Each line is one command.')],
+    commands: Annotated[
+        list[str], Argument(help='Commands to run, such as "lint .". Each line is one command.')
+    ],
 ) -> None:
     """Run checks in GitHub Actions, with annotations and a summary. Exit as the worst does."""
     with working():

@@ -32,28 +32,46 @@ class Files:
     prices: Annotated[
         Path | None, Option("--data", help="Daily prices. By default, a synthetic market.")
     ] = None
-    filings: Annotated[Path | None, Option(help="symbol, period_end, filed and figures.")] = None
-    members: Annotated[Path | None, Option(help="symbol, start, end: periods in the index.")] = None
-    delistings: Annotated[Path | None, Option(help="symbol, return: after the last close.")] = None
-    sectors: Annotated[Path | None, Option(help="symbol, sector: rank within sectors.")] = None
+    filings: Annotated[
+        Path | None, Option(help="A table of filings: symbol, period_end, filed and the figures.")
+    ] = None
+    members: Annotated[
+        Path | None, Option(help="A table of index membership: symbol, start, end.")
+    ] = None
+    delistings: Annotated[
+        Path | None, Option(help="A table of returns after the last close: symbol, return.")
+    ] = None
+    sectors: Annotated[
+        Path | None, Option(help="A table of symbol and sector, to rank within sectors.")
+    ] = None
 
 
 @dataclass(frozen=True)
 class Synthetic:
-    firms: Annotated[int, Option(help="In the synthetic market.")] = 800
-    index_size: Annotated[int, Option(help="Members of its index.")] = 300
-    years: Annotated[int, Option(help="Its length, warm-up included.")] = 14
+    firms: Annotated[int, Option(help="The number of firms in the synthetic market.")] = 800
+    index_size: Annotated[int, Option(help="The number of firms in the synthetic index.")] = 300
+    years: Annotated[int, Option(help="Years of synthetic prices, warm-up included.")] = 14
 
 
 @dataclass(frozen=True)
 class Method:
     step: Annotated[int, Option(help="Bars between scored dates.")] = 21
     warmup: Annotated[int, Option(help="Bars before the first scored date.")] = 504
-    portfolio: Annotated[bool, Option(help="Price each mistake through the engine.")] = True
-    fee_bps: Annotated[str, Option(help="The portfolio's commission.", metavar="NUMBER")] = "1"
-    slippage_bps: Annotated[str, Option(help="Its slippage.", metavar="NUMBER")] = "5"
-    borrow_bps: Annotated[str, Option(help="Its yearly fee on shorts.", metavar="NUMBER")] = "50"
-    seed: Annotated[int, Option(help="Seeds the synthetic market and the validation.")] = 0
+    portfolio: Annotated[
+        bool, Option(help="Also backtest a portfolio, to show what each mistake is worth.")
+    ] = True
+    fee_bps: Annotated[
+        str, Option(help="The portfolio's commission, in basis points.", metavar="NUMBER")
+    ] = "1"
+    slippage_bps: Annotated[
+        str, Option(help="The portfolio's slippage, in basis points.", metavar="NUMBER")
+    ] = "5"
+    borrow_bps: Annotated[
+        str, Option(help="The yearly fee on its shorts, in basis points.", metavar="NUMBER")
+    ] = "50"
+    seed: Annotated[
+        int, Option(help="The random seed of the synthetic market and of the validation.")
+    ] = 0
 
     def options(self) -> Any:
         options = dict(vars(self))
@@ -64,7 +82,9 @@ class Method:
 
 @dataclass(frozen=True)
 class StudyOutputs:
-    plot: Annotated[Path | None, Option(help="Draw the shifts: .png, .svg or .pdf.")] = None
+    plot: Annotated[
+        Path | None, Option(help="Save a chart of each mistake's effect: .png, .svg or .pdf.")
+    ] = None
     out: Annotated[Path | None, Option(help="Save the fingerprints, as JSON.")] = None
 
     def check(self) -> None:
@@ -87,10 +107,18 @@ def fingerprint(
     method: Method,
     outputs: StudyOutputs,
     formats: Annotated[ReadKeywords, Flags(*FORMATS)],
-    universe: Annotated[str | None, Option(help="Which stocks, such as 'FTSE 100'.")] = None,
-    diagnose: Annotated[Path | None, Option(help="A table of results: signal, t.")] = None,
-    fingerprints: Annotated[Path | None, Option(help="Saved ones, for --diagnose.")] = None,
-    months: Annotated[int | None, Option(help="The length of that table's sample.")] = None,
+    universe: Annotated[
+        str | None, Option(help="A name for the stocks studied, such as 'FTSE 100'.")
+    ] = None,
+    diagnose: Annotated[
+        Path | None, Option(help="Look for the mistakes in this table of results: signal, t.")
+    ] = None,
+    fingerprints: Annotated[
+        Path | None, Option(help="For --diagnose: the fingerprints that --out saved.")
+    ] = None,
+    months: Annotated[
+        int | None, Option(help="For --diagnose: the months that the results cover.")
+    ] = None,
     as_json: Json = False,
 ) -> None:
     """Measure what misdated filings and survivorship do to 22 signals, or diagnose a table."""

@@ -43,7 +43,7 @@ def fix(
     write: Annotated[bool, Option(help="Apply the diff to the file.")] = False,
     as_json: Json = False,
 ) -> None:
-    """Offer a probed diff that removes a leak. Exit 0 if the file is clean at the end, 1 if not."""
+    """Offer a tested edit that removes look-ahead. Exit 0 if the file ends up clean, 1 if not."""
     with working(as_json):
         given = keywords(options) | models.options(prices)
         prices = replace(prices, data=prices.data or price_file(strategy, given))

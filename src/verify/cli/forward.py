@@ -29,7 +29,8 @@ from verify.forward.serve import verify_forward
 from verify.subjects.options import WorkerOptions
 
 Hours = Annotated[
-    str | None, Option(help='The session of daily bars: "09:30-16:00 America/New_York".')
+    str | None,
+    Option(help='The market hours of daily bars, such as "09:30-16:00 America/New_York".'),
 ]
 
 
@@ -43,7 +44,11 @@ class LatestInputs:
     instruments: InstrumentsFile = None
     table: Annotated[
         list[str] | None,
-        Option(help="A published table, and its column of times.", metavar="NAME=FILE:COLUMN"),
+        Option(
+            help="A table of news or figures, with the column that says when each row became "
+            "public.",
+            metavar="NAME=FILE:COLUMN",
+        ),
     ] = None
 
     def options(self, certificate: Path) -> dict[str, Any]:
@@ -67,13 +72,21 @@ def forward(
         list[str] | None, Argument(help="file.py or file.py:name; or after --, an agent's command.")
     ] = None,
     record: Annotated[
-        Path | None, Option(help="Keep the decisions here, and not in ~/.probation/forward.")
+        Path | None,
+        Option(help="Keep the decisions in this file, instead of ~/.probation/forward."),
     ] = None,
     sign: Annotated[Path | None, Option(help="Sign each entry with this private key.")] = None,
     hours: Hours = None,
-    now: Annotated[str | None, Option(help="Rehearse at this time. The gate refuses it.")] = None,
-    real_jumps: Annotated[bool, Option(help="Record a bar that looks like a split.")] = False,
-    attach: Annotated[Path, Option(help="For a command: the file to meet at.")] = ATTACH_FILE,
+    now: Annotated[
+        str | None,
+        Option(help="Rehearse as if it were this time. By default the gate refuses a rehearsal."),
+    ] = None,
+    real_jumps: Annotated[
+        bool, Option(help="Accept a price jump that looks like a split as a real move.")
+    ] = False,
+    attach: Annotated[
+        Path, Option(help="The file through which an agent's command finds its broker.")
+    ] = ATTACH_FILE,
     as_json: Json = False,
 ) -> None:
     """Record and test certified code's decisions on new bars. Exit 1 once it has failed."""

@@ -39,14 +39,19 @@ class GuardFlags:
 
     limits: LimitsFile = None
     certificate: Annotated[
-        Path | None, Option(help="Or: the limits certified here, if the gate approves.")
+        Path | None,
+        Option(help="Instead of --limits, use this certificate's, if the gate approves it."),
     ] = None
     strategy: Annotated[
-        str | None, Option(help="For the gate: the certified file.py, or file.py:name.")
+        str | None, Option(help="With --certificate: the certified file.py, or file.py:name.")
     ] = None
-    public_key: Annotated[Path | None, Option(help="Require this key's signature.")] = None
+    public_key: Annotated[
+        Path | None, Option(help="Refuse a certificate that this .pub key did not sign.")
+    ] = None
     policy: Annotated[Path | None, Option(help="The gate's thresholds, as a TOML file.")] = None
-    record: Annotated[Path | None, Option(help="The record of its probation.")] = None
+    record: Annotated[
+        Path | None, Option(help="The file that `probation forward --record` wrote.")
+    ] = None
     param: Params = None
     model_files: ModelFiles = None
 
@@ -87,7 +92,9 @@ class GuardFlags:
 
 
 def guard(
-    state: Annotated[Path, Option(help="The file of the counters, the kill switch and the log.")],
+    state: Annotated[
+        Path, Option(help="The file that keeps the guard's counters, kill switch and log.")
+    ],
     profile: ProfileName,
     terms: GuardFlags,
     program: CommandFlags,
@@ -97,19 +104,32 @@ def guard(
         Argument(help="After --: your broker's stdio MCP server; with --sandbox, the agent."),
     ] = None,
     server: Annotated[
-        str | None, Option(help="Or: that server's command, in quotes.", metavar="COMMAND")
+        str | None,
+        Option(
+            help="With --sandbox: the command of your broker's MCP server, in quotes.",
+            metavar="COMMAND",
+        ),
     ] = None,
-    url: Annotated[str | None, Option(help="Or: its server on streamable HTTP.")] = None,
+    url: Annotated[
+        str | None, Option(help="The URL of your broker's MCP server, instead of a command.")
+    ] = None,
     http: Annotated[
         int | None,
-        Option(help="Serve on this port of loopback, not stdio; 0 for any.", metavar="PORT"),
+        Option(
+            help="Serve over HTTP on this loopback port, instead of stdio. 0 picks a free port.",
+            metavar="PORT",
+        ),
     ] = None,
     allow: Annotated[list[str] | None, Option(help="Another tool to pass on unchecked.")] = None,
     account_number: Annotated[
         str | None, Option(help="For Robinhood: the account, if there are several.")
     ] = None,
-    poll: Annotated[str, Option(help="How often to read the account; 0 for never.")] = "15s",
-    max_price_age: Annotated[str, Option(help="An older quote denies new risk.")] = "5min",
+    poll: Annotated[
+        str, Option(help="How often to read the account between orders; 0 for never.")
+    ] = "15s",
+    max_price_age: Annotated[
+        str, Option(help="Deny new risk if a quote is older than this.")
+    ] = "5min",
     timezone: Annotated[str, Option(help="The zone in which a trading day begins.")] = "UTC",
 ) -> None:
     """Serve your own broker's MCP tools, with every order held to the limits.

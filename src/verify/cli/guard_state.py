@@ -29,7 +29,7 @@ def guard_status(state: StateFile, as_json: Json = False) -> None:
 
 
 def guard_kill(
-    state: StateFile, reason: Annotated[str, Option(help="Why, for the log.")] = BY_HAND
+    state: StateFile, reason: Annotated[str, Option(help="The reason, for the log.")] = BY_HAND
 ) -> None:
     """Trip a guard's kill switch, so that only exits pass. It works while the guard runs."""
     with working():
@@ -40,7 +40,11 @@ def guard_kill(
 def guard_reset(
     state: StateFile,
     forget_approvals: Annotated[
-        bool, Option(help="Also stop counting orders that await approval: you have declined them.")
+        bool,
+        Option(
+            help="Also stop counting the orders that await approval. Use it once you have "
+            "declined them."
+        ),
     ] = False,
 ) -> None:
     """Clear a guard's kill switch, and replace a state that is lost or damaged."""
@@ -50,7 +54,8 @@ def guard_reset(
 
 
 def guard_log(
-    state: StateFile, after: Annotated[int, Option(help="Only entries with a higher id.")] = 0
+    state: StateFile,
+    after: Annotated[int, Option(help="Print only the entries whose id is above this.")] = 0,
 ) -> None:
     """Print a guard's readings and decisions, as one JSON object a line."""
     with working():

@@ -34,8 +34,13 @@ def init(
     folder: Annotated[Path, Argument(help="The project's folder; by default this one.")] = Path(),
     data: Annotated[Path | None, Option(help="The prices; by default prices.csv.")] = None,
     fee_bps: Annotated[str, Option(help="Commission, in basis points.", metavar="NUMBER")] = "1",
-    slippage_bps: Annotated[str, Option(help="Slippage on every fill.", metavar="NUMBER")] = "5",
-    holdout: Annotated[str, Option(help="The final window: 2y, 0.3 or a date.")] = "0.3",
+    slippage_bps: Annotated[str, Option(help="Slippage, in basis points.", metavar="NUMBER")] = "5",
+    holdout: Annotated[
+        str,
+        Option(
+            help="The last part of the data, to hide from the agent: 2y, 0.3 or its first date."
+        ),
+    ] = "0.3",
     sign: Annotated[Path | None, Option(help="Sign certificates with this private key.")] = None,
 ) -> None:
     """Set a project up for coding agents and CI. No file is overwritten."""

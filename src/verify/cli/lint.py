@@ -23,7 +23,7 @@ NOT_THE_USERS = {"__pycache__", "site-packages", "node_modules"}
 
 def lint(
     paths: Annotated[list[Path], Argument(help="Scripts, notebooks or folders of them.")],
-    strict: Annotated[bool, Option(help="Exit 1 if there are any hints.")] = False,
+    strict: Annotated[bool, Option(help="Exit 1 if any line is flagged.")] = False,
     as_json: Json = False,
 ) -> None:
     """Point at lines that may read the future, without running them. It only warns."""

@@ -17,21 +17,33 @@ def monitor(
     certificate: CertificateFile,
     inputs: LatestInputs,
     strategy: Annotated[
-        str | None, Argument(help="file.py, or file.py:name. Positions need it, and --data.")
+        str | None,
+        Argument(
+            help="The certified file.py or file.py:name. Give it with --data to check positions "
+            "too."
+        ),
     ] = None,
     state: Annotated[Path | None, Option(help="A guard's state file.")] = None,
-    log: Annotated[Path | None, Option(help="Or: the output of `probation guard-log`.")] = None,
-    equity: Annotated[Path | None, Option(help="Or: a broker's dates and equity.")] = None,
-    fills: Annotated[Path | None, Option(help="A broker's fills.")] = None,
-    transfers: Annotated[Path | None, Option(help="Dates, and amounts paid in or out.")] = None,
-    record: Annotated[Path | None, Option(help="The record of its probation.")] = None,
+    log: Annotated[
+        Path | None, Option(help="Instead of --state: the output of `probation guard-log`.")
+    ] = None,
+    equity: Annotated[
+        Path | None, Option(help="Instead of --state: your broker's table of dates and equity.")
+    ] = None,
+    fills: Annotated[Path | None, Option(help="Your broker's table of fills.")] = None,
+    transfers: Annotated[
+        Path | None, Option(help="A table of deposits and withdrawals, by date.")
+    ] = None,
+    record: Annotated[
+        Path | None, Option(help="The file that `probation forward --record` wrote.")
+    ] = None,
     start: Annotated[str | None, Option(help="The first day to judge.")] = None,
     tolerance: Annotated[
         float, Option(help="How far positions may differ, as a share of the code's exposure.")
     ] = watch.TOLERANCE,
     hours: Hours = None,
     kill: Annotated[bool, Option(help="On an alarm, trip the kill switch in --state.")] = False,
-    html: Annotated[Path | None, Option(help="Save the answers here, as one page.")] = None,
+    html: Annotated[Path | None, Option(help="Save the report here, as one HTML page.")] = None,
     as_json: Json = False,
 ) -> None:
     """Check a live account against its certificate. Exit 1 on an alarm."""

@@ -36,18 +36,22 @@ ISOLATION = "timeout", "max_memory_mb", "sandbox"
 # A command runs the user's code in a worker by default. These are its timeouts, in seconds.
 PROBE_TIMEOUT, RUN_TIMEOUT = 120.0, 3600.0
 
-Params = Annotated[list[str] | None, Option(help="A parameter.", metavar="NAME=VALUE")]
+Params = Annotated[list[str] | None, Option(help="A parameter of the code.", metavar="NAME=VALUE")]
 ModelFiles = Annotated[list[Path] | None, declared(WorkerOptions)["model_files"]]
 ActionsFile = Annotated[Path | None, Option(help="Splits, dividends, delistings, as a table.")]
 InstrumentsFile = Annotated[Path | None, Option(help="Futures and perpetuals, as a TOML file.")]
 LimitsFile = Annotated[Path | None, Option(help="Risk limits, as a TOML file.")]
-StrategyFile = Annotated[str, Argument(help="A script, a notebook, or file.py:name.")]
-ProfileName = Annotated[str, Option(help="The tools' shapes: probation, robinhood or alpaca.")]
+StrategyFile = Annotated[
+    str, Argument(help="The strategy's file, a script, a notebook, or file.py:name.")
+]
+ProfileName = Annotated[
+    str, Option(help="Whose tool names and formats to use: probation, robinhood or alpaca.")
+]
 TrialsFrom = Annotated[
     list[str] | None,
     Option(help="Count a tracker's trials: optuna:STORAGE#STUDY or mlflow:URI#EXPERIMENT."),
 ]
-Json = Annotated[bool, Option("--json", help="Print JSON alone on stdout.")]
+Json = Annotated[bool, Option("--json", help="Print only JSON on stdout.")]
 
 
 def _number(help: str) -> Any:
@@ -73,23 +77,36 @@ class Prices:
 class ModelFlags:
     """The flags that stand for the Engine's objects: costs, limits, rules and tables."""
 
-    slippage_bps: Annotated[str | None, _number("Slippage on every fill. Required.")] = None
+    slippage_bps: Annotated[str | None, _number("Slippage, in basis points. Required.")] = None
     fee_bps: Annotated[str | None, _number("Commission, in basis points.")] = None
-    fee_flat: Annotated[str | None, _number("Or: commission per fill.")] = None
-    fee_per_share: Annotated[str | None, _number("Or: commission per share.")] = None
-    borrow_bps: Annotated[str | None, _number("Allow shorts, at this yearly fee.")] = None
-    gross_limit: Annotated[str | None, _number("Most longs plus shorts, over equity.")] = None
-    leverage: Annotated[str | None, _number("Borrow, up to this multiple of equity.")] = None
-    margin_rate: Annotated[str | None, _number("The loan's yearly interest: 0.06.")] = None
-    maintenance: Annotated[str | None, _number("Least equity over the positions: 0.25.")] = None
+    fee_flat: Annotated[str | None, _number("Instead: commission for each fill.")] = None
+    fee_per_share: Annotated[str | None, _number("Instead: commission for each share.")] = None
+    borrow_bps: Annotated[
+        str | None, _number("Allow shorts, at this yearly fee in basis points.")
+    ] = None
+    gross_limit: Annotated[
+        str | None, _number("The cap on longs plus shorts, as a multiple of equity.")
+    ] = None
+    leverage: Annotated[
+        str | None, _number("Trade on margin, with positions up to this multiple of equity.")
+    ] = None
+    margin_rate: Annotated[
+        str | None, _number("Yearly interest on the margin loan, such as 0.06.")
+    ] = None
+    maintenance: Annotated[
+        str | None, _number("The maintenance margin, as a fraction of the positions, such as 0.25.")
+    ] = None
     instruments: InstrumentsFile = None
     limits: LimitsFile = None
-    rules: Annotated[str | None, Option(help="The market's rules: a-shares.")] = None
+    rules: Annotated[
+        str | None, Option(help="Apply a market's trading rules. The only one is a-shares.")
+    ] = None
     actions: ActionsFile = None
     risk_free: Annotated[
         str | None,
         Option(
-            help="Yearly rate (0.04 for 4%), or a file of dates and rates.", metavar="RATE|FILE"
+            help="The yearly risk-free rate (0.04 for 4%), or a file of dates and rates.",
+            metavar="RATE|FILE",
         ),
     ] = None
 

@@ -22,9 +22,11 @@ from verify.report.terminal import report_view
 
 @dataclass(frozen=True)
 class Outputs:
-    out: Annotated[Path | None, Option(help="Save the certificate here.")] = None
-    html: Annotated[Path | None, Option(help="Save the report here, as one page.")] = None
-    save: Annotated[Path | None, Option(help="Save both in this folder, with the bars.")] = None
+    out: Annotated[Path | None, Option(help="Save the certificate in this JSON file.")] = None
+    html: Annotated[Path | None, Option(help="Save the report here, as one HTML page.")] = None
+    save: Annotated[
+        Path | None, Option(help="Save the certificate, the report and the bars in this folder.")
+    ] = None
     sign: Annotated[Path | None, Option(help="Sign the certificate with this private key.")] = None
     verbose: Annotated[bool, Option(help="Show every check.")] = False
     as_json: Json = False

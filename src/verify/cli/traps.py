@@ -18,7 +18,9 @@ from verify.traps.runner import TrapOutcome, run_traps
 
 
 def traps(
-    pattern: Annotated[str, Argument(help="Run only those with this in family/name.")] = "",
+    pattern: Annotated[
+        str, Argument(help="Run only the cases whose family/name contains this.")
+    ] = "",
     jobs: Annotated[int, Option(help="Worker processes.")] = 1,
     as_json: Json = False,
 ) -> None:

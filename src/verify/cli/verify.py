@@ -55,14 +55,22 @@ class SearchFlags:
 
     grid: Annotated[
         list[str] | None,
-        Option(help="Search these values.", metavar="NAME=A,B,C"),
+        Option(help="Try these values of a parameter, and judge the best.", metavar="NAME=A,B,C"),
     ] = None
     walk_forward: Annotated[
         str | None,
-        Option(help="Tune and test in turn: bars, or such as 2y,6m.", metavar="TRAIN,TEST"),
+        Option(
+            help="Tune the --grid on one window, trade it on the next, and repeat. Give their "
+            "lengths in bars, or as in 2y,6m.",
+            metavar="TRAIN,TEST",
+        ),
     ] = None
-    gap: Annotated[str | None, Option(help="Left out between training and test.")] = None
-    anchored: Annotated[bool, Option(help="Always train from the start.")] = False
+    gap: Annotated[
+        str | None, Option(help="For --walk-forward: a length to skip between training and test.")
+    ] = None
+    anchored: Annotated[
+        bool, Option(help="For --walk-forward: always train from the first bar.")
+    ] = False
 
     def verifier(self, options: Mapping[str, Any]) -> Callable[..., Report]:
         """Return the function to call with the strategy, the data and `options`."""
@@ -129,10 +137,16 @@ def verify(
     settings: SettingsFile = None,
     trials_from: TrialsFrom = None,
     recheck: Annotated[
-        Path | None, Option(help="Instead, rerun this certificate with its own settings.")
+        Path | None, Option(help="Run `probation recheck` on this certificate instead.")
     ] = None,
 ) -> None:
-    """Judge a strategy. Exit 0 if it passes, 1 if not, 2 if it could not be judged."""
+    """Judge a strategy for look-ahead, costs and luck.
+
+    Exit 0 if it passes, 1 if not, 2 if it could not be judged. For example:
+
+    \b
+    probation verify my_script.py --fee-bps 1 --slippage-bps 5 --n-trials 3
+    """
     if recheck:
         from verify.cli import certificates  # a verification starts sooner without it
 

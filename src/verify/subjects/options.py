@@ -70,10 +70,15 @@ class WorkerOptions(TypedDict, total=False):
 
     timeout: Annotated[
         float | None,
-        Option(help="Seconds for each call. --timeout 0 runs it in this process.", check=_seconds),
+        Option(
+            help="Seconds that each call of the code may take. --timeout 0 runs it in this "
+            "process, with no limit.",
+            check=_seconds,
+        ),
     ]
     max_memory_mb: Annotated[
-        int | None, Option(help="Memory for the code; by default half of the machine's.", least=1)
+        int | None,
+        Option(help="Megabytes that the code may use; by default half of the machine's.", least=1),
     ]
     sandbox: Annotated[
         bool, Option(help="Run the code with no network and none of your files.", default=False)
@@ -81,7 +86,11 @@ class WorkerOptions(TypedDict, total=False):
     jobs: Annotated[int, Option(help="Worker processes.", default=ProbeSettings.jobs, least=1)]
     model_files: Annotated[
         Iterable[FilePath],
-        Option("--model-file", help="A file that the code may read.", takes=list[Path]),
+        Option(
+            "--model-file",
+            help="A file that the code may read, such as a fitted model.",
+            takes=list[Path],
+        ),
     ]
     progress: bool
 
@@ -90,28 +99,45 @@ class ProbeOptions(WorkerOptions, total=False):
     """How hard to probe for look-ahead. See docs/design/lookahead.md."""
 
     exhaustive: Annotated[
-        bool, Option(help="Try every prefix, however long it takes.", default=False, certified=True)
+        bool,
+        Option(
+            help="Check every bar for look-ahead, however long it takes.",
+            default=False,
+            certified=True,
+        ),
     ]
     # Not certified, since it can only add a true finding. The evidence says what was probed.
     whole_table: Annotated[
-        bool, Option(help="Make no probe on a window, however long the table is.", default=False)
+        bool,
+        Option(
+            help="Probe a long table whole, instead of in shorter windows. It is slower.",
+            default=False,
+        ),
     ]
     max_calls: Annotated[
         int,
         Option(
-            help="Probes to make. If not given, every prefix follows when that is quick.",
+            help="How many times to rerun the code to find look-ahead. If it is not given, every"
+            " bar is also checked when that is quick.",
             default=DEFAULT_CALLS,
             least=10,
             certified=True,
         ),
     ]
     seed: Annotated[
-        int, Option(help="Seeds the plan.", default=ProbeSettings.seed, least=0, certified=True)
+        int,
+        Option(
+            help="The random seed that picks the bars to probe and their altered futures.",
+            default=ProbeSettings.seed,
+            least=0,
+            certified=True,
+        ),
     ]
     trained_until: Annotated[
         TimeLike | None,
         Option(
-            help="Vouch that its models saw nothing after this date.",
+            help="Your word that the code's fitted models saw nothing after this date. Only "
+            "later bars are judged.",
             takes=str,
             check=to_timestamp,
             certified=True,

@@ -56,12 +56,17 @@ class JudgingOptions(ProbeOptions, total=False):
 
     claims: Annotated[
         Claims,
-        Option("--claim", help="A figure to hold it to: sharpe=1.4.", takes=dict[str, float]),
+        Option(
+            "--claim",
+            help="A claimed figure to check against the result, such as sharpe=1.4.",
+            takes=dict[str, float],
+        ),
     ]
     vouch: Annotated[
         VouchLike,
         Option(
-            help="Answer for a column, for dates, or for the spread=BPS.",
+            help="Give your word for what cannot be checked: an extra column's name, dates, "
+            "spread or spread=BPS.",
             metavar="NAME",
             takes=dict[str, bool | float],
         ),
@@ -73,11 +78,19 @@ class JudgingOptions(ProbeOptions, total=False):
     n_seeds: Annotated[
         int,
         Option(
-            help="Runs of code that takes a seed.", default=DEFAULT_SEEDS, least=1, certified=True
+            help="How many seeds to try, if the strategy has a seed parameter.",
+            default=DEFAULT_SEEDS,
+            least=1,
+            certified=True,
         ),
     ]
     price_leak: Annotated[
-        bool, Option(help="Replay a leak point in time, to show its worth.", default=False)
+        bool,
+        Option(
+            help="If it looks ahead, also backtest it without the leak. That takes one run for "
+            "each bar.",
+            default=False,
+        ),
     ]
 
 
@@ -89,11 +102,19 @@ class BacktestOptions(Options, JudgingOptions, total=False):
     ]
     rebalance: Annotated[
         Rebalance,
-        Option(help="For a signal: daily, weekly, monthly or a number of bars.", takes=int | str),
+        Option(
+            help="When to restore a signal's weights, even if unchanged: daily, weekly, monthly "
+            "or a number of bars.",
+            takes=int | str,
+        ),
     ]
     holdout: Annotated[
         Holdout | None,
-        Option(help="Reserve a final window: 252 (bars), 1y, 0.2 or a date.", takes=float | str),
+        Option(
+            help="Test this last part of the data out of sample: 252 (bars), 1y, 0.2 or its "
+            "first date.",
+            takes=float | str,
+        ),
     ]
     position: Annotated[
         str | None,
@@ -106,7 +127,9 @@ class BacktestOptions(Options, JudgingOptions, total=False):
     returns: Annotated[
         str | None,
         Option(
-            help="For a script: its profit by bar, or its equity.", metavar="NAME", certified=True
+            help="For a script: its variable that holds each bar's profit, or its equity.",
+            metavar="NAME",
+            certified=True,
         ),
     ]
     keep_headers: bool
@@ -115,7 +138,14 @@ class BacktestOptions(Options, JudgingOptions, total=False):
 class RunOptions(JudgingOptions, total=False):
     """The options of `verify_run`."""
 
-    n_trials: Annotated[int | None, Option(help="Variants tried, this one included.", least=1)]
+    n_trials: Annotated[
+        int | None,
+        Option(
+            help="How many variants you tried, this one included. If you do not say, and keep no"
+            " journal, 1,000 are assumed.",
+            least=1,
+        ),
+    ]
 
 
 class VerifyOptions(BacktestOptions, RunOptions, total=False):
@@ -126,7 +156,8 @@ class SearchOptions(BacktestOptions, total=False):
     """The options of `verify_grid` and `walk_forward`."""
 
     prior_trials: Annotated[
-        int | None, Option(help="Variants tried before this search; 0 if none.", least=0)
+        int | None,
+        Option(help="How many variants you tried before this search; 0 if none.", least=0),
     ]
 
 

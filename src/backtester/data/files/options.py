@@ -16,21 +16,26 @@ DUPLICATES_OPTION = 'duplicates="first" or duplicates="last" (--duplicates)'
 
 
 class ReadKeywords(TypedDict, total=False):
-    symbol: Annotated[str | None, Option(help="Name for a file with no symbol column.")]
+    symbol: Annotated[str | None, Option(help="The symbol of a file that has no symbol column.")]
     columns: Annotated[
         Mapping[str, str | int] | None,
-        Option("--column", help="A header or number.", metavar="ROLE=HEADER", takes=dict[str, str]),
+        Option(
+            "--column",
+            help="Which column has a role, by its header or number, as in close=Last.",
+            metavar="ROLE=HEADER",
+            takes=dict[str, str],
+        ),
     ]
     dayfirst: Annotated[
         bool | None, Option("--dayfirst/--monthfirst", help="How to read 01/02/2024.")
     ]
-    date_format: Annotated[str | None, Option(help="Such as %y%m%d.")]
+    date_format: Annotated[str | None, Option(help="The dates' strptime format, such as %y%m%d.")]
     decimal: Annotated[str | None, Option(help="The decimal mark: . or ,")]
-    encoding: Annotated[str | None, Option(help="Such as cp1252.")]
-    timezone: Annotated[str | None, Option(help="The market's zone, such as Asia/Tokyo.")]
+    encoding: Annotated[str | None, Option(help="The text file's encoding, such as cp1252.")]
+    timezone: Annotated[str | None, Option(help="The market's time zone, such as Asia/Tokyo.")]
     stamps: Annotated[
         Literal["open", "close"] | None,
-        Option(help="The end of a bar that its time of day names: open or close."),
+        Option(help="Whether an intraday bar's time is that of its open or its close."),
     ]
     adjust: Annotated[bool, Option(help="Scale prices to the adjusted close.")]
     negative_prices: Annotated[bool, Option(help="Allow prices at or below zero, for futures.")]
