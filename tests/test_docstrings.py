@@ -51,3 +51,10 @@ def test_a_public_names_examples_run(name, tmp_path, monkeypatch):
         runner.run(examples)
     assert runner.tries
     assert not runner.failures
+
+
+def test_an_option_with_no_flag_has_its_help_too():
+    from verify import verify_strategy
+
+    assert "limits: The RiskLimits" in verify_strategy.__doc__
+    assert "seed: The random seed" in verify_strategy.__doc__

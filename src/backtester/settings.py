@@ -44,11 +44,13 @@ DELIST_AFTER = 5
 class Options(TypedDict, total=False):
     """What the Engine and the verifier take besides cash and costs. See `Engine` for each."""
 
-    limits: RiskLimits | None
-    rules: MarketRules | None
-    shorting: Shorting | None
-    margin: Margin | None
-    instruments: Mapping[str, Future | Perpetual] | None
+    limits: Annotated[RiskLimits | None, "The RiskLimits that every order must keep to."]
+    rules: Annotated[MarketRules | None, "The market's trading rules, such as AShares()."]
+    shorting: Annotated[Shorting | None, "A Shorting, to allow short sales and set their fee."]
+    margin: Annotated[Margin | None, "A Margin, to buy shares with borrowed money."]
+    instruments: Annotated[
+        Mapping[str, Future | Perpetual] | None, "A Future or a Perpetual by symbol."
+    ]
     fractional: Annotated[
         bool | None, Option(help="Trade fractions of a share. By default signals and agents do.")
     ]
@@ -61,14 +63,21 @@ class Options(TypedDict, total=False):
     calendar: Annotated[
         str | None, Option(help="The exchange's calendar, such as XNYS.", check=calendar_name)
     ]
-    actions: ActionsLike | None
-    delist_after: int | None
-    tables: Mapping[str, Published | tuple[pd.DataFrame, str]] | None
+    actions: Annotated[ActionsLike | None, "The splits, dividends and delistings of raw prices."]
+    delist_after: Annotated[
+        int | None, "Trading days with no bar after which a symbol counts as delisted."
+    ]
+    tables: Annotated[
+        Mapping[str, Published | tuple[pd.DataFrame, str]] | None,
+        "Published tables, such as news or filings, by name.",
+    ]
     baseline: Annotated[
         str | Mapping[str, Number] | None,
         Option(help="Symbol to buy and hold for comparison.", takes=str),
     ]
-    risk_free: "RatesLike | None"
+    risk_free: Annotated[
+        "RatesLike | None", "The yearly risk-free rate (0.04 for 4%), or a Series of rates by date."
+    ]
     start: Annotated[TimeLike | None, Option(help="First date to trade and score.", takes=str)]
     end: Annotated[TimeLike | None, Option(help="Last date to trade and score.", takes=str)]
     warmup: Annotated[

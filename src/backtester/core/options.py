@@ -2,7 +2,7 @@
 
 A set of options is a TypedDict, so that `**options: Unpack[...]` is type-checked. A key that is
 `Annotated` with an `Option` also becomes a command-line flag and a property of the JSON schema.
-A key without one, such as a cost model, can only be given in Python.
+A key that can only be given in Python, such as a cost model, is `Annotated` with its help alone.
 """
 
 import inspect
@@ -39,7 +39,11 @@ class Option:
 def declared(kind: type) -> dict[str, Option]:
     """Return the options of a TypedDict by name, each with `takes` filled in."""
     hints = {n: get_args(h) for n, h in kind.__annotations__.items() if hasattr(h, "__metadata__")}
-    return {n: replace(option, takes=option.takes or hint) for n, (hint, option) in hints.items()}
+    return {
+        name: replace(mark, takes=mark.takes or hint)
+        for name, (hint, mark) in hints.items()
+        if isinstance(mark, Option)
+    }
 
 
 def checked_options(kind: type, given: Mapping[str, Any]) -> dict[str, Any]:
@@ -67,9 +71,8 @@ def among(kind: type, options: Mapping[str, Any]) -> Any:
 def lists_options(function: F) -> F:
     """Add the function's `**options` to its docstring, in place of a line that says {options}."""
     (kind,) = get_args(function.__annotations__["options"])
-    options = declared(kind)
-    lines = [f"{name}: {option.help}" for name, option in options.items()]
-    lines.append(f"Also: {', '.join(n for n in kind.__annotations__ if n not in options)}.")
+    marks = {name: get_args(hint)[1] for name, hint in kind.__annotations__.items()}
+    lines = [f"{n}: {mark.help if isinstance(mark, Option) else mark}" for n, mark in marks.items()]
     listed = textwrap.indent("\n".join(lines), " " * 8).lstrip()
     function.__doc__ = inspect.cleandoc(function.__doc__ or "").replace("{options}", listed)
     return function

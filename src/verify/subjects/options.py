@@ -92,7 +92,7 @@ class WorkerOptions(TypedDict, total=False):
             takes=list[Path],
         ),
     ]
-    progress: bool
+    progress: Annotated[bool, "Whether to show progress on stderr when the work is slow."]
 
 
 class ProbeOptions(WorkerOptions, total=False):

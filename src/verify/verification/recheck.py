@@ -3,7 +3,7 @@
 import inspect
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
-from typing import Any, Unpack
+from typing import Annotated, Any, Unpack
 
 import pandas as pd
 
@@ -49,12 +49,20 @@ SAVED = {"tables", "actions", "instruments"}  # what a saved folder holds beside
 class RecheckOptions(WorkerOptions, ReadingOptions, total=False):
     """What a certificate holds only as a hash, where the code runs, and how to read the file."""
 
-    tables: Mapping[str, Published | tuple[pd.DataFrame, str]] | None
-    actions: ActionsLike | None
-    fees: FeeModel
-    slippage: SlippageModel
-    rules: MarketRules
-    instruments: Mapping[str, Future | Perpetual] | None
+    tables: Annotated[
+        Mapping[str, Published | tuple[pd.DataFrame, str]] | None,
+        "The published tables, if the code reads any.",
+    ]
+    actions: Annotated[
+        ActionsLike | None, "The splits, dividends and delistings, if the run had any."
+    ]
+    fees: Annotated[FeeModel, "The fee model, if it is of your own class."]
+    slippage: Annotated[SlippageModel, "The slippage model, if it is of your own class."]
+    rules: Annotated[MarketRules, "The market's rules, if they are of your own class."]
+    instruments: Annotated[
+        Mapping[str, Future | Perpetual] | None,
+        "The contracts, if one is a Perpetual: its funding is recorded only as a hash.",
+    ]
 
 
 @dataclass(frozen=True, repr=False)

@@ -132,7 +132,7 @@ class BacktestOptions(Options, JudgingOptions, total=False):
             certified=True,
         ),
     ]
-    keep_headers: bool
+    keep_headers: Annotated[bool, "Give the code the table's own headers and a time index."]
 
 
 class RunOptions(JudgingOptions, total=False):
