@@ -139,7 +139,10 @@ def document_of(certificate: CertificateLike) -> dict[str, Any]:
         faults = _validator(schema).iter_errors(document) if schema in SCHEMA_FILES else iter(())
         fault = next(faults, None)
     except (ValueError, RecursionError) as error:
-        raise CertificateError(f"{name} is not valid JSON ({error}). Save it again.") from None
+        raise CertificateError(
+            f"{name} is not valid JSON ({error}), so it is no certificate. Pass the file that "
+            "verify saved, before the strategy."
+        ) from None
     if schema not in SCHEMA_FILES:
         is_later = schema.startswith(SCHEMA[:-1])
         advice = "Upgrade Probation to read it." if is_later else "Pass a file saved by verify."

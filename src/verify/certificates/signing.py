@@ -107,7 +107,10 @@ def _pem(given: Key, kind: str) -> tuple[str, bytes]:
             name, content = str(given), to_path(given).read_bytes()
         except (OSError, TypeError, ValueError) as error:
             cause = getattr(error, "strerror", "it is not a path")
-            raise UsageError(f"Cannot read the {kind} key: {cause}. Check its path.") from None
+            raise UsageError(
+                f"Cannot read the {kind} key: {cause}. Check its path. If you have no key yet, "
+                "make one with `probation keygen`."
+            ) from None
     # PEM is ASCII, so this also reads a copy that was saved as UTF-16 or with a byte order mark.
     lines = bytes(byte for byte in content[:65_536] if 0 < byte < 128).splitlines()
     return name, b"\n".join(line.strip() for line in lines if line.strip()) + b"\n"

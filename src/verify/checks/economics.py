@@ -40,7 +40,10 @@ ORDINARY_RATE = 0.05  # a year
 )
 def net_profit(rule: CheckKind, evidence: Evidence) -> Check:
     if evidence.result is not None:
-        return _ledger_profit(rule, evidence.result)
+        if evidence.result.metrics.trade_count:
+            return _ledger_profit(rule, evidence.result)
+        fix = "Check its entry rule and its symbols, or give it more bars or more cash."
+        return rule.skips(NEVER_TRADED, (evidence.agent and evidence.agent.refusals) or fix)
     if (curve := evidence.curve) is None:
         return rule.skips(evidence.no_run)
     if not curve.returns.any():
@@ -55,10 +58,6 @@ def net_profit(rule: CheckKind, evidence: Evidence) -> Check:
 
 def _ledger_profit(rule: CheckKind, result: Result) -> Check:
     metrics = result.metrics
-    if not metrics.trade_count:
-        return rule.skips(
-            NEVER_TRADED, "Check its entry rule and its symbols, or give it more bars or more cash."
-        )
     profit = EXACT.subtract(result.portfolio.equity, result.settings.initial_cash)
     facts = {
         "profit": profit,

@@ -78,6 +78,16 @@ class AgentRun:
     replayed: int  # turns that came from a cassette which existed before the run
 
     @property
+    def refusals(self) -> str:
+        """Advice on the calls that were refused, which raise nothing and are easily missed."""
+        if not (count := self.misses.refused):
+            return ""
+        return (
+            f"The broker refused {count:,} of its calls, and returned an error that "
+            f"tools.is_error detects. The last was to {self.misses.last_refusal}"
+        )
+
+    @property
     def sandbox(self) -> bool:
         return "sandbox" in self.terms
 

@@ -27,11 +27,12 @@ def completion(rule: CheckKind, evidence: Evidence) -> Check:
             return rule.skips(evidence.no_run)
         if crash is None or crash.peeked:
             return rule.skips("the engine stopped the run when it asked for the future")
+        refusals = evidence.agent and evidence.agent.refusals
         return rule.fails(
             f"The run stops with {crash}",
             "If it is only slow or large, raise timeout= or max_memory_mb=."
             if crash.fatal or crash.kind == "MemoryError"
-            else "Correct that error. Engine.run() shows its traceback.",
+            else f"Correct that error. {refusals or 'Engine.run() shows its traceback.'}",
             error=crash.kind,
             where=crash.where,
         )

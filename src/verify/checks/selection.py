@@ -190,7 +190,7 @@ def trial_count(rule: CheckKind, evidence: Evidence) -> Check:
     if trials.basis != "assumed":
         return rule.passes(f"{ran}Trials {trials.basis}: {trials.count:,}.{turn}", **facts)
     which = "Earlier trials were" if trials.searched else "The number of trials was"
-    summary = f"{ran}{which} not declared, so {skill.trials_priced(evidence):,} are priced.{turn}"
+    summary = f"{ran}{which} not declared, so {skill.trials_priced(evidence):,} are assumed.{turn}"
     return rule.warns(summary, _how_to_declare(evidence), **facts)
 
 
@@ -226,7 +226,10 @@ def holdout(rule: CheckKind, evidence: Evidence) -> Check:
     summary += f", after {looks:,} looks at that window." if looks > 1 else "."
     if confidence >= CONFIDENCE:
         return rule.passes(summary, **facts)
-    return rule.warns(summary, "Reserve a longer window, and look at it only once.", **facts)
+    fix = "Reserve a longer window, and look at it only once."
+    if evidence.trials.basis == "assumed":
+        fix = f"The number of looks is assumed. {_how_to_declare(evidence)}"
+    return rule.warns(summary, fix, **facts)
 
 
 @check(Category.STATISTICS)

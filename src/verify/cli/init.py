@@ -100,6 +100,8 @@ def _add(root: Path, name: str, content: str) -> Iterator[Text]:
     path = root / name
     if os.path.lexists(path):
         yield text(f"Kept   {name}", "yellow")
+        if name == NAME:
+            yield text("       Its terms stand, whatever flags you gave. Edit it to change them.")
         if name in SERVER_FILES and not (path.is_file() and b"probation" in path.read_bytes()):
             yield text(f"Add this server to it yourself:\n{content}")
         return

@@ -16,7 +16,9 @@ def read_text(path: Path) -> str:
         content = to_path(path).read_bytes()
         utf_16 = content[:2] in (b"\xff\xfe", b"\xfe\xff")
         return content.decode("utf-16" if utf_16 else "utf-8-sig")
-    except (OSError, ValueError) as error:
+    except OSError as error:
+        raise UsageError(f"Cannot read {path}: {error.strerror}. Check the path.") from None
+    except ValueError as error:
         raise UsageError(
             f"Cannot read {path}: {error}. Check the path, and save it as UTF-8."
         ) from None

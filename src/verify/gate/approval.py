@@ -70,7 +70,8 @@ class GateError(ProbationError):
 
     def __init__(self, reasons: Iterable[str], unreadable: bool = False) -> None:
         self.reasons, self.unreadable = list(reasons), unreadable
-        super().__init__("\n- ".join(["The gate refuses this strategy:", *self.reasons]))
+        items = (reason.replace("\n", "\n  ") for reason in self.reasons)
+        super().__init__("\n- ".join(["The gate refuses this strategy:", *items]))
 
 
 @dataclass(frozen=True)

@@ -61,3 +61,17 @@ def test_an_agent_that_chose_not_to_trade_is_not_excused():
     report = judged("get_quotes", symbols=["ACME"])
     assert "never traded" in report.headline
     assert {report.check(name).status for name in CHECKS} == {"pass"}
+    assert "entry rule" in report.check("net_profit").fix
+
+
+def test_an_agent_whose_orders_were_all_refused_is_shown_the_refusal():
+    fix = judged("place_order", symbol="ACME", side="buy", qty=1).check("net_profit").fix
+    assert "refused 8 of its calls" in fix  # one on each bar
+    assert "'qty'" in fix
+
+
+def test_an_agent_that_crashes_on_a_refusal_is_shown_the_refusal():
+    agent = Agent(lambda tools: tools.get_bars(symbol="ACME", limit=5)["bars"])
+    completion = verify_agent(agent, BARS, **COSTS, n_trials=1).check("completion")
+    assert "KeyError" in completion.summary
+    assert "'limit'" in completion.fix

@@ -302,3 +302,14 @@ def test_a_baseline_that_does_not_match_the_curve_is_refused(judge, curve, basel
 def test_a_curve_that_is_ruined_before_its_end_is_rejected():
     assert verify_returns(pd.Series([0.1, -1, 0, 0], DAYS)).verdict == "REJECT"
     assert verify_equity(pd.Series([5, 6, 0, 0], DAYS)).verdict == "REJECT"
+
+
+def test_a_holdout_that_is_weak_after_assumed_looks_asks_for_the_count():
+    bars = TRENDING[:400]
+    assumed, declared = (
+        verify_strategy(trend, bars, holdout=60, n_trials=count, **QUICK).check("holdout")
+        for count in (None, 1000)
+    )
+    assert (assumed.status, declared.status) == ("warn", "warn")
+    assert "n_trials=" in assumed.fix
+    assert "longer window" in declared.fix

@@ -248,3 +248,9 @@ def test_pre_commit_accepts_the_hook_and_it_stops_a_leak(project):
     (hook,) = load_manifest(str(ROOT / ".pre-commit-hooks.yaml"))
     assert re.search(hook["files"], "s.py")
     assert probation(*hook["entry"].split()[1:], *hook["args"], "s.py").exit_code == 1
+
+
+def test_a_second_init_says_that_its_flags_changed_nothing():
+    first, second = (probation("init", "--fee-bps", fee).output for fee in (2, 3))
+    assert ("whatever flags" in first, "whatever flags" in second) == (False, True)
+    assert "fee_bps = 2" in Path("probation.toml").read_text()

@@ -385,3 +385,16 @@ def test_an_approval_knows_the_last_session_of_a_month_from_its_calendar():
     assert (shares(bars[:-1]), shares(bars)) == (90, 50)
     with pytest.raises(GateError, match="certified calendar"):
         shares(bars, calendar="XLON")
+
+
+def test_a_mistake_in_the_inputs_is_told_its_remedy(good, file, tmp_path):
+    assert "before the strategy" in refusal(file, good)[0]
+    assert "probation keygen" in refusal(good, file, tmp_path / "none.pub")[0]
+    missing = tmp_path / "none.toml"
+    assert refusal(good, file, None, missing) == [
+        f"Cannot read {missing}: No such file or directory. Check the path."
+    ]
+
+
+def test_a_reason_of_two_lines_stays_one_item_of_the_list():
+    assert str(GateError(["One.\nMore.", "Two."])).endswith("\n- One.\n  More.\n- Two.")

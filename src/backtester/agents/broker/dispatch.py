@@ -50,6 +50,8 @@ class Misses:
     symbols: set[str] = field(default_factory=set)  # as it wrote them, once redacted
     later_dates: int = 0  # calls for bars that begin after the simulated clock
     hidden_dates: int = 0  # calls with a real date that the masks redacted
+    refused: int = 0  # calls that were answered with an error
+    last_refusal: str = ""  # its tool and message, as the agent saw them
 
 
 class SimulatedBroker:
@@ -76,6 +78,8 @@ class SimulatedBroker:
                 return self.profile.result(name, self._ours(tool, arguments))
             return self.profile.result(name, tool.run(self._native, arguments))
         except ToolError as error:
+            self._misses.refused += 1
+            self._misses.last_refusal = f"{name!r:.40}: {error!s:.300}"
             return self.profile.error(str(name), error)
 
     def _ours(self, tool: Tool, arguments: Json) -> Json:
