@@ -3,7 +3,6 @@
     python benchmarks/long_tables.py [--only NAME] [--seeds 1] [--slowest 0.2]
 
 The traps' markets are embedded in 20,000 bars, and the cases written against windows run on 30,000.
-A line that the lint suspects turns windows off, so the last column leaves the lint out.
 """
 
 import argparse
@@ -17,11 +16,12 @@ from pathlib import Path
 from typing import NamedTuple
 
 from timing import print_setting, print_table
+from verify.probing.windows import window_length
 from verify.tables.edits import WHOLE
 from verify.traps.catalogue import find_traps
 
 sys.path.insert(0, str(Path(__file__).resolve().parents[1] / "tests"))
-from long_tables import CASES, probed_without_lint, running_case, running_trap
+from long_tables import CASES, findings_of, running_case, running_trap
 
 # The other families are about profit or about what code holds and reads, which no probe decides.
 # Event strategies get no windows.
@@ -30,7 +30,7 @@ FAMILIES = (
     *("time_shifts", "universes", "whole_sample"),
 )
 QUADRATIC = ("learning/nearest_neighbours", "learning/honest_earlier_neighbours")  # in memory
-MODES = ("Whole table", "Default", "Windows, without the lint")
+MODES = ("Whole table", "Default")
 
 
 class Entry(NamedTuple):
@@ -67,19 +67,18 @@ def forget_state():
 def scored(entry, seed, slowest):
     """Return the findings for each of MODES, or why there are none."""
     with entry.running() as runner:
-        is_suspected, start = bool(runner.description.hints), time.process_time()
+        has_windows, start = bool(window_length(runner)), time.process_time()
         if crash := runner.observe(WHOLE).crash:
             return f"stops with {crash}"
         if time.process_time() - start > slowest:
             return "too slow"
     found = []
-    for whole_table in (True, False):
+    for whole_table in (True, False) if has_windows else (False,):  # or both make the same probes
         forget_state()
         with entry.running(seed=seed, whole_table=whole_table) as runner:
-            found.append(probed_without_lint(runner))
+            found.append(findings_of(runner))
     forget_state()
-    whole, windowed = found
-    return whole, whole if is_suspected else windowed, windowed
+    return found[0], found[-1]
 
 
 def main():

@@ -98,7 +98,5 @@ def running_case(name, lag, seed=0, **probing):
     return running(code, bars, {"lag": lag}, seed=seed, **probing)
 
 
-def probed_without_lint(runner):
-    """Probe as if the lint had seen nothing, since a line that it suspects turns windows off."""
-    runner.description = replace(runner.description, hints=())
+def findings_of(runner):
     return probe(runner, runner.real().output)

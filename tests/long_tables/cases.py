@@ -87,6 +87,11 @@ def guard_on_volume_at_a_hidden_distance(df, lag, bars=2.88e3):
     return is_stretched & ~(df.volume.shift(lag * int(bars)) > 1e7)
 
 
+def guard_just_within_a_window(df, lag, bars=1.3e3):
+    is_stretched = df.close > 1.004 * df.close.rolling(30).mean()
+    return is_stretched & ~(df.volume.shift(lag * int(bars)) > 1e7)
+
+
 def peek_at_record_highs(df, lag):
     is_record = df.close >= df.close.expanding().max()
     return _trend(df).mask(is_record & (df.close.diff().shift(lag) < 0), 0)

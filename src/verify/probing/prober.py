@@ -16,7 +16,7 @@ import numpy as np
 from backtester.core.times import END_OF_TIME, Nanos
 from verify.common.progress import tracked
 from verify.probing.plan import SHORT_HOLE, plan
-from verify.probing.windows import cleared_on_windows, for_whole_table, window_lengths
+from verify.probing.windows import cleared_on_windows, for_whole_table, window_length
 from verify.subjects.calls import Reply
 from verify.subjects.crash import Crash
 from verify.subjects.output import Difference, Output, missing
@@ -111,24 +111,24 @@ class _Prober:
         numbers = runner.description.numbers
         edits = plan(runner.bar_table, real, echoes, numbers, options.max_calls, options.seed)
         self.findings.planned = len(edits)
-        if lengths := window_lengths(runner, real):
-            edits = self._left_by_windows(edits, lengths)
+        if length := window_length(runner):
+            edits = self._left_by_windows(edits, length)
         if not self._done:
             self._on_whole_table(edits)
         if not self._done:
             self._sweep()
 
-    def _left_by_windows(self, edits: list[Edit], lengths: list[int]) -> list[Edit]:
+    def _left_by_windows(self, edits: list[Edit], length: int) -> list[Edit]:
         """Make a few probes on the whole table and the rest on windows. Return those still open."""
-        findings, early = self.findings, int(self._runner.bar_table.timeline[lengths[0]])
+        findings, early = self.findings, int(self._runner.bar_table.timeline[length])
         first = for_whole_table(edits, early)
         failed = self._on_whole_table(first)
         edits = _without(edits, first)
         # Windows must not stand in for probes that the code cannot survive on the whole table.
         if self._done or any(edit.cut > early for edit in failed):
             return edits
-        cleared, findings.window = cleared_on_windows(self._runner, self._real, edits, lengths)
-        findings.on_windows = cleared
+        cleared = cleared_on_windows(self._runner, self._real, edits, length)
+        findings.on_windows, findings.window = cleared, length
         findings.compared.update(edit.style for edit in cleared)
         return _without(edits, cleared)
 

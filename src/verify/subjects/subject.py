@@ -25,7 +25,6 @@ from verify.identity.documents import describe_strategy
 from verify.identity.hashes import digest, user_functions
 from verify.inspection.held import Held, find_held
 from verify.inspection.lint import Hint, lint_source
-from verify.inspection.long_memory import may_remember
 from verify.subjects.channels import decision_output
 from verify.subjects.decisions import Decisions
 from verify.subjects.loading import Source
@@ -52,8 +51,8 @@ class Description:
     may_stash: bool = False  # it may keep values on a library, where they outlive a fresh copy
     numbers: tuple[int, ...] = ()  # its integer constants, which may be window lengths
     code_key: str | None = None  # a hash of the code that ignores its name and parameters
-    may_remember: bool = True  # it may depend on bars far back, or on a row's number
     introspects: str | None = None  # the first line that reaches into the interpreter
+    reach: int | None = None  # the most bars back or ahead that it can read, if that is known
 
     @classmethod
     def of(
@@ -84,17 +83,14 @@ class Description:
         names = frozenset(name for part in parts for name in part.co_names)
         may_stash = bool(names & STASHING) or any(map(_assigns_to_library, functions))
         given = [*params.values(), *(value for f in functions for value in constants(f.__code__))]
-        named = dict(params)
         for function in functions:
-            named |= (reached := reached_globals(function))
-            given += [*reached.values(), *(function.__defaults__ or ())]
+            given += [*reached_globals(function).values(), *(function.__defaults__ or ())]
         numbers = tuple(sorted({n for n in given if type(n) is int and 1 < n < rows}))
         holder = build() if build else code
         roots = {getattr(holder, "__name__", "self"): holder, "params": dict(params)}
         held = find_held(roots, rows)
         found = tuple(held), tuple(hints), names, may_stash, numbers
-        remembers = may_remember(parts, given, named)
-        return cls(identity, *found, code_key(code), remembers, _introspection(parts))
+        return cls(identity, *found, code_key(code), _introspection(parts))
 
 
 def _introspection(parts: Iterable[CodeType]) -> str | None:

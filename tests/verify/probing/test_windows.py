@@ -9,19 +9,22 @@ import pytest
 from backtester import MarketData
 from helpers import COSTS
 from long_tables import (
+    findings_of,
     five_minute_bars,
-    probed_without_lint,
     running,
     running_case,
     running_trap,
 )
 from verify import recheck, verify_strategy
-from verify.probing.prober import probe
+from verify.subjects.adapters.walk_forward import RelaySubject
 from verify.subjects.calls import Reply
 from verify.subjects.crash import Crash
-from verify.tables.edits import Excerpt, Truncation
+from verify.subjects.loading import source_of
+from verify.subjects.subject import VARIANTS
+from verify.tables.edits import Excerpt
 from verify.traps.catalogue import find_traps
 from verify.traps.markets import MARKETS
+from verify.verification.request import Request
 
 BARS = five_minute_bars().drop(columns="rating")[:20_000]
 CALLS = 50
@@ -29,7 +32,7 @@ CALLS = 50
 
 def probed(signal, bars=BARS, **probing):
     with running(signal, bars, **{"max_calls": CALLS, **probing}) as runner:
-        return probed_without_lint(runner)
+        return findings_of(runner)
 
 
 def trend(df):
@@ -58,54 +61,29 @@ def test_a_table_under_twenty_thousand_bars_gets_no_window():
     assert not probed(trend, BARS[:-1]).on_windows
 
 
-def test_a_line_that_the_lint_suspects_turns_windows_off():
-    def labelled(df):
-        df["label"] = df.close.shift(-1)
-        return trend(df)
-
-    with running(labelled, BARS, max_calls=CALLS) as runner:
-        assert not probe(runner, runner.real().output).on_windows
-
-
-def test_code_that_no_window_reproduces_is_not_accused_and_is_probed_on_the_whole_table():
+def test_code_of_unknown_reach_is_probed_on_the_whole_table():
     findings = probed(lambda df: np.tanh(df.close / df.close.expanding().mean() - 1))
     assert (findings.witness, findings.on_windows, findings.compared.total()) == (None, [], CALLS)
 
 
-def test_a_window_grows_until_it_holds_the_warm_up():
+def test_a_window_is_twice_as_long_as_the_reach():
     def slow(df, days=60, bars=50):
         return np.tanh(df.close / df.close.rolling(days * bars).mean() - 1)
 
-    times = pd.date_range("2020-01-01", periods=80_000, freq="min")
-    findings = probed(slow, pd.concat([BARS] * 4).assign(timestamp=times))
-    assert (findings.witness, findings.window) == (None, 8_000)
+    times = pd.date_range("2020-01-01", periods=60_000, freq="min")
+    findings = probed(slow, pd.concat([BARS] * 3).assign(timestamp=times))
+    assert (findings.witness, findings.window) == (None, 2 * 60 * 50)
 
 
-def test_a_window_on_which_the_real_output_never_changes_clears_nothing():
-    assert not probed(lambda df: df.close > 0).on_windows
+def test_a_walk_forward_gets_the_reach_of_its_longest_variant():
+    def rose(df, bars):
+        return df.close.diff(bars) > 0
 
-
-@pytest.mark.parametrize(
-    ("signal", "expected"),
-    [
-        (lambda df, n=20: 2 * (df.close > df.close.rolling(n).mean()) - 1, False),
-        (lambda df: df.close > df.close.cummax(), True),
-        (lambda df: df.close > len(df), True),
-        (lambda df: [close > 100 for close in df.close], True),
-        (lambda df, span="30D": df.close > df.rolling(span, on="timestamp").close.mean(), True),
-        (lambda df, days=3, bars=288: df.close.diff(days * bars) > 0, True),
-        (lambda df, days=3: df.close.diff(24 * days) > 0, True),
-    ],
-)
-def test_signs_of_a_long_memory(signal, expected):
-    with running(signal, BARS[:50]) as runner:
-        assert runner.description.may_remember == expected
-
-
-def test_code_that_accumulates_keeps_its_whole_past_in_every_rewrite():
-    findings = probed(lambda df: trend(df) & (df.volume.cumsum() > 0))
-    late = [edit for edit in findings.on_windows if edit.cut > BARS.timestamp[2_000].value]
-    assert {type(edit) for edit in late} == {Truncation}
+    request = Request.checked(BARS, *COSTS.values(), {})
+    deployed = request.subject(source_of(rose, {VARIANTS: [{"bars": 5}, {"bars": 3_000}]}))
+    legs = (0, 1), (BARS.timestamp[9_000].value, 0)
+    relay = RelaySubject(**vars(deployed) | {"variant": 0}, legs=legs)
+    assert relay.describe(request.data.bar_table).reach == 3_000
 
 
 def test_a_leak_that_a_window_shows_is_reported_as_the_whole_table_shows_it():
@@ -126,7 +104,7 @@ def test_a_hang_on_a_window_leaves_every_probe_to_the_whole_table(monkeypatch):
         monkeypatch.setattr(
             runner, "map", lambda probes: (hung if p.excerpt else next(whole([p])) for p in probes)
         )
-        findings = probed_without_lint(runner)
+        findings = findings_of(runner)
     assert (findings.on_windows, findings.compared.total(), findings.last_error) == (
         [],
         CALLS,
@@ -163,13 +141,13 @@ def sampled(family, honest, count):
 )
 def test_a_trap_is_judged_the_same_in_a_long_table(trap):
     with running_trap(trap) as runner:
-        assert (probed_without_lint(runner).witness is None) == trap.honest
+        assert (findings_of(runner).witness is None) == trap.honest
 
 
 @pytest.mark.parametrize(
-    "name", ["guard_after_many_trades", "guard_on_a_slow_column", "month_end_close"]
+    "name", ["guard_after_many_trades", "guard_on_a_slow_column", "guard_just_within_a_window"]
 )
 def test_a_leak_aimed_at_windows_is_caught_and_its_twin_is_cleared(name):
     with running_case(name, lag=-1) as liar, running_case(name, lag=1, max_calls=25) as twin:
-        assert probed_without_lint(liar).witness
-        assert not probed_without_lint(twin).witness
+        assert findings_of(liar).witness
+        assert not findings_of(twin).witness

@@ -16,6 +16,7 @@ from backtester.simulation import Simulation
 from backtester.strategies.prepare import explaining_headers, sees_whole_table
 from backtester.strategies.signal import Rebalance
 from verify.identity.documents import is_agent, trial_key, with_defaults
+from verify.inspection.lookback import LONG_TABLE, bars_reached
 from verify.subjects.crash import USER_FAULTS
 from verify.subjects.decisions import Decisions, Orders, Weights
 from verify.subjects.subject import Description, TradingSubject
@@ -30,7 +31,16 @@ class StrategySubject(TradingSubject):
         with self.loaded() as (code, params):
             own, bound, rebalance = unpacked(self.source.name, code, params, self.rebalance)
             instance = partial(code, **params) if inspect.isclass(code) else None
-            return Description.of(own, bound, len(bar_table.timeline), rebalance, instance)
+            found = Description.of(own, bound, len(bar_table.timeline), rebalance, instance)
+            # Only windows need the reach, and the stand-in must not outlive this copy of the code.
+            is_event = hasattr(own, "on_market_event")
+            is_lasting = found.may_stash or self.source.stale
+            if len(bar_table.timeline) < LONG_TABLE or is_lasting or is_event:
+                return found
+            signal = build(code, params, self.rebalance)
+            assert isinstance(signal, Signal)
+            reach = bars_reached(partial(signal.function, **signal.params), bar_table)
+            return replace(found, reach=reach)
 
     def identify(self) -> tuple[str, str]:
         """The keys are of the built strategy, so a class, an instance and a file share them."""

@@ -112,8 +112,10 @@ class RelaySubject(Legs, StrategySubject):
     def describe(self, bar_table: BarTable) -> Description:
         own = super().describe(bar_table)
         others = sorted({variant for _, variant in self.legs} - {self.variant})
-        held = [h for v in others for h in StrategySubject.describe(self._as(v), bar_table).held]
-        return replace(own, held=tuple(dict.fromkeys([*own.held, *held])))
+        found = [own, *(StrategySubject.describe(self._as(v), bar_table) for v in others)]
+        held = tuple(dict.fromkeys(held for each in found for held in each.held))
+        reaches = [each.reach for each in found if each.reach is not None]
+        return replace(own, held=held, reach=max(reaches) if len(reaches) == len(found) else None)
 
     @contextlib.contextmanager
     def built(self, until: int) -> Iterator[Strategy]:

@@ -219,9 +219,7 @@ class WholeFileSubject(TradingSubject):
         with self.file.module():
             functions = [FunctionType(code, {}) for code in self.file.codes]
             found = Description.of(functions, self.params, len(bar_table.timeline))
-        # The user's modules that it imports are not inspected here.
-        may_remember = found.may_remember or bool(self.file.imported)
-        return replace(found, identity=self.identity(), may_remember=may_remember)
+        return replace(found, identity=self.identity())
 
     def identity(self) -> dict[str, Any]:
         """Name the code for a certificate, without running it. Comments do not count."""
