@@ -388,6 +388,21 @@ def test_a_coded_trend_with_the_same_comment_beats_them():
     assert "canned replies" in report.check("shuffled_markets").summary
 
 
+@pytest.mark.heavy
+def test_canned_replies_do_not_count_against_the_budget_for_its_model():
+    def confirms(tools, closes, held):
+        """Asks only before it trades, which it does far more often on a shuffled market."""
+        if (closes[-1] > closes[0]) == bool(held):
+            return bool(held)
+        reply = tools.ask([{"role": "user", "content": "Trade?"}])
+        return (reply["content"] == "yes") != bool(held)
+
+    model = Model(lambda request: {"content": "yes"}, "fake-1")
+    trend = holding(confirms, model=model, max_model_calls=2)
+    report = verify_agent(trend, waves(1, 4, 0.015), model_cutoff="2014-06-30", **TERMS)
+    assert (obstacles(report), report.check("shuffled_markets").status) == ([], "pass")
+
+
 def test_a_trend_beats_shuffles_but_a_cutoff_with_no_model_is_only_taken_on_trust():
     trend = holding(lambda tools, closes, held: closes[-1] > closes[0])
     terms = {**TERMS, "limits": LIMITS, "model_cutoff": "2014-06-30"}

@@ -24,6 +24,7 @@ from verify.subjects.output import Output, OutputChannel
 from verify.subjects.subject import Description
 
 DEPARTS = "whether it departs from its cassette"
+SPARE_CALLS = 10_000
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -53,6 +54,9 @@ class AgentSubject(StrategySubject):
             own = self.agent.decide
             decide = own.for_rerun() if isinstance(own, Sandboxed) else decide
             agent = replace(self.agent, decide=decide, model=None, cassette=None)
+            # Canned replies cost nothing, so a limit is only needed to end a loop of retries.
+            calls = agent.max_model_calls + SPARE_CALLS
+            agent = replace(agent, max_model_calls=calls, max_model_tokens=None)
             run = Simulation(data, PlayedAgent(agent, playback), with_fresh_models(settings))
             return orders_of(run.run())
 
