@@ -23,7 +23,7 @@ from backtester.simulation import Simulation
 from verify.curves.replay import KINDS
 from verify.feeding.guest import ACCOUNT, ErrorParts, FedStrategy, Question
 from verify.feeding.prepared import Column, Preparation
-from verify.probing.prober import Findings, probe
+from verify.probing.prober import Findings, planned_edits, probe
 from verify.probing.wording import unvouched
 from verify.subjects.adapters.strategies import StrategySubject, orders_of
 from verify.subjects.calls import PLAIN_TYPES, Reply
@@ -36,6 +36,11 @@ from verify.subjects.subject import TradingSubject
 
 # Probes times bars, below which the probes cost less than starting a worker does.
 WORTH_A_WORKER = 100_000
+# Names that suggest random numbers. If those seldom change an order, one rerun may agree by luck.
+CHANCE = {
+    *("random", "Random", "default_rng", "RandomState", "rand", "randn", "randint", "uniform"),
+    *("gauss", "normal", "choice", "shuffle", "sample", "rvs", "fit"),
+}
 
 
 @dataclass(frozen=True)
@@ -45,7 +50,7 @@ class Fed:
     obstacle: str | None = None  # why it did not clear the strategy, as a clause; None if it did
     is_doubt: bool = False  # the obstacle stands even if the probes find nothing
     bar: int | None = None  # the time at which it departed from the judged run
-    where: str | None = None  # the likely line
+    where: str | None = None  # the likely line or, if it agreed, why it is probed too
     findings: Findings | None = None  # if it needs no more probes; any made are of `prepare`
 
 
@@ -74,7 +79,7 @@ def feed(runner: Runner, subject: TradingSubject, real: Output, data: MarketData
         return None
     findings, notes = None, dict[str, Any]()
     if orders.saw_whole_table:
-        findings, notes = _probe_prepare(runner, subject)
+        findings, notes = _probe_prepare(runner, subject, real)
         if findings is None:
             line = description.introspects
             return Fed("what `prepare` keeps could not be cleared alone", bool(line), where=line)
@@ -85,6 +90,8 @@ def feed(runner: Runner, subject: TradingSubject, real: Output, data: MarketData
     if fed.obstacle:
         # The stand-ins for what `prepare` made may be the cause.
         return replace(fed, is_doubt=fed.is_doubt and not findings)
+    if names := description.names & CHANCE:
+        return Fed(where=f"`{min(names)}` in its code, which may draw random numbers")
     cuts = set(real.times[:-1].tolist())
     return Fed(findings=findings or Findings(len(real.times), cuts=cuts, prefixes=cuts))
 
@@ -99,19 +106,25 @@ def _is_wanted(runner: Runner) -> bool:
 
 
 def _probe_prepare(
-    outer: Runner, subject: StrategySubject
+    outer: Runner, subject: StrategySubject, orders: Output
 ) -> tuple[Findings | None, dict[str, Any]]:
-    """Return the findings on `prepare` alone, if they are clean, and what it made of the table."""
+    """Return the findings on `prepare` alone, if they are clean, and what it made of the table.
+
+    It gets the probes that the whole strategy would, since those are aimed at its orders.
+    """
+    if outer.process_per_call:  # it may keep values on a library, where they are not compared
+        return None, {}
     preparation = Preparation(subject, outer.description)
     with Runner(preparation, outer.bar_table, outer.options) as runner:
         runner.describe()
         real = runner.real(subject.settings.first_bar(MarketData.of_bar_table(outer.bar_table)))
-        findings = probe(runner, real.output) if real.output else None
+        made = real.output
+        findings = probe(runner, made, edits=planned_edits(outer, orders)) if made else None
     outer.accesses.update(runner.accesses)
-    if findings is None or real.output is None or not (findings.repeats and findings.enough_ran):
+    if findings is None or made is None or not (findings.repeats and findings.enough_ran):
         return None, {}
     is_clean = not (findings.witness or findings.last_row or findings.rounding)
-    return findings if is_clean else None, dict(real.output.notes)
+    return findings if is_clean else None, dict(made.notes)
 
 
 class _Feed:
@@ -138,8 +151,9 @@ class _Feed:
             self._play()
         except _Crashed as error:
             crash = error.crash
-            # An accessor that a notebook added to pandas is missing in any other process.
-            is_set_up = NO_ATTRIBUTE.match(crash.message) or self._run.clock.time is None
+            # What a notebook added to pandas or to the builtins is missing in any other process.
+            is_missing = NO_ATTRIBUTE.match(crash.message) or crash.kind == "NameError"
+            is_set_up = is_missing or self._run.clock.time is None
             stopped = Fed(f"it stops with {crash}", not is_set_up, where=crash.where)
         except (WorkerError, WorkerStartError) as error:
             stopped = Fed(f"it could not be run in a worker ({str(error).rstrip('.')})")

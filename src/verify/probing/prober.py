@@ -79,15 +79,22 @@ class Findings:
         return self.planned > 0 and self.compared.total() >= self.planned / 2
 
 
-def probe(runner: Runner, real: Output, *, each_channel: bool = False) -> Findings:
+def probe(
+    runner: Runner, real: Output, *, each_channel: bool = False, edits: list[Edit] | None = None
+) -> Findings:
     """Run the planned probes, and compare each with `real`, the output on the untouched table.
 
     It stops at the first witness or unrepeatable value. With `each_channel` it goes on until every
-    channel has one or the probes run out.
+    channel has one or the probes run out. `edits` take the place of its own plan.
     """
     prober = _Prober(runner, real, each_channel)
-    prober.run()
+    prober.run(edits)
     return prober.findings
+
+
+def planned_edits(runner: Runner, real: Output) -> list[Edit]:
+    """Return the edits that `probe` would make. Planning them takes two runs."""
+    return _Prober(runner, real, False).planned()
 
 
 def _without(edits: list[Edit], made: list[Edit]) -> list[Edit]:
@@ -102,16 +109,19 @@ class _Prober:
         self._seconds: dict[int, float] = {}  # how long the plan's truncations took, by cut
         self.findings = Findings(bars=len(real.times))
 
-    def run(self) -> None:
-        runner, real, options = self._runner, self._real, self._runner.options
-        self._repeat(WHOLE, real)
-        echoes = self._echo() if not self._done else real.times[:0]
+    def planned(self) -> list[Edit]:
+        runner, options, echoes = self._runner, self._runner.options, self._echo()
+        numbers = runner.description.numbers
+        return plan(runner.bar_table, self._real, echoes, numbers, options.max_calls, options.seed)
+
+    def run(self, given: list[Edit] | None) -> None:
+        self._repeat(WHOLE, self._real)
+        own = [] if self._done else self.planned()  # the two runs that this takes are probes too
         if self._done:
             return
-        numbers = runner.description.numbers
-        edits = plan(runner.bar_table, real, echoes, numbers, options.max_calls, options.seed)
+        edits = given or own
         self.findings.planned = len(edits)
-        if length := window_length(runner):
+        if length := window_length(self._runner):
             edits = self._left_by_windows(edits, length)
         if not self._done:
             self._on_whole_table(edits)

@@ -1,5 +1,6 @@
 """Each fed run starts a process, so few are here. The heavy tests feed every event trap."""
 
+import builtins
 import gc
 import inspect
 import shutil
@@ -7,6 +8,7 @@ import sys
 from collections import Counter
 from types import MappingProxyType
 
+import numpy as np
 import pandas as pd
 import pytest
 
@@ -194,6 +196,80 @@ def test_prepare_is_probed_alone_and_its_values_are_fed_row_by_row(fed):
 def test_a_dormant_read_of_an_honest_column_one_row_ahead_is_still_convicted(fed):
     check = verified(Prepared, params={"ahead": 1}, max_calls=25).check("causality")
     assert (check.status, check.evidence["planted"]) == ("fail", True)
+
+
+class Dodger:
+    """Skips a rare entry if the bar `lag` back is 10% lower, which takes a planted shock."""
+
+    def __init__(self, lag):
+        self.lag = lag
+
+    def prepare(self, df):
+        self.frame = df.assign(mean=df.volume.rolling(5).mean())
+        self.enters = (df.timestamp.dt.day_of_year == 76) & ~(
+            df.close.shift(self.lag) < 0.9 * df.close
+        )
+
+    def on_market_event(self, event, data):
+        if self.enters.iloc[data.count("ASSET") - 1]:
+            return TargetEvent(event.timestamp, {"ASSET": 0.5})
+        return None
+
+
+@pytest.mark.parametrize(("lag", "status"), [(-1, "fail"), (1, "pass")])
+def test_the_probes_of_prepare_are_aimed_at_the_bars_of_its_orders(fed, lag, status):
+    check = verified(Dodger, params={"lag": lag}, max_calls=25).check("causality")
+    assert (check.status, check.evidence.get("fed", False)) == (status, lag > 0)
+
+
+class Stowaway(Momentum):
+    """Keeps on a library the days before a crash. There are none, so the worker agrees."""
+
+    def prepare(self, df):
+        pd.crash_eves = set(df.timestamp[df.close.shift(-1) < 0.9 * df.close])
+
+    def on_market_event(self, event, data):
+        is_eve = event.timestamp in getattr(pd, "crash_eves", ())
+        return None if is_eve else super().on_market_event(event, data)
+
+
+@pytest.mark.heavy
+def test_a_dormant_guard_that_prepare_keeps_on_a_library_is_convicted(fed, monkeypatch):
+    monkeypatch.setattr(pd, "crash_eves", (), raising=False)
+    assert verified(Stowaway, max_calls=25).check("causality").status == "fail"
+
+
+class Forgetful(Momentum):
+    """Misses a bar about once in twelve runs, so a single rerun mostly agrees."""
+
+    def __init__(self, seed):
+        self.generator = np.random.default_rng(seed)
+
+    def on_market_event(self, event, data):
+        is_missed = data.count("ASSET") == 1 and self.generator.random() < 1 / 12
+        return None if is_missed else super().on_market_event(event, data)
+
+
+@pytest.mark.heavy
+@pytest.mark.parametrize("seed", [None, 0])
+def test_rare_chance_earns_no_pass_although_one_rerun_may_agree(fed, seed):
+    # All 200 runs agree with a chance of (11 / 12)^200, or three in a hundred million.
+    check = verified(Forgetful, params={"seed": seed}, max_calls=200).check("causality")
+    assert (check.status == "pass") == (seed is not None)
+    assert seed is None or "`default_rng` in its code" in check.summary
+
+
+class Shows(Momentum):
+    def on_market_event(self, event, data):
+        display(event.timestamp)  # noqa: F821
+        return super().on_market_event(event, data)
+
+
+@pytest.mark.heavy
+def test_a_name_that_only_the_notebook_provides_leads_to_probes_and_no_doubt(fed, monkeypatch):
+    monkeypatch.setattr(builtins, "display", repr, raising=False)  # as IPython does
+    check = verified(Shows).check("causality")
+    assert (check.status, check.evidence["fed"], check.evidence["compared"]) == ("pass", False, 10)
 
 
 STASH = {}
