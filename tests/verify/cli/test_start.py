@@ -80,7 +80,7 @@ def test_a_copy_without_source_files_gives_help_and_the_same_certificate(folder)
     script = "import verify.cli; print(verify.__file__); verify.cli.app(['--help'])"
     shown = subprocess.check_output([sys.executable, "-c", script], env=os.environ | variables)
     assert b"__init__.pyc" in shown
-    assert b"Judge a strategy." in shown
+    assert b"Judge a strategy for look-ahead, costs and luck." in shown
     strategy = "import backtester\ndef signal(df): return df['close'] * bool(backtester.Side) > 100"
     assert command(folder, strategy, **variables)[1]["id"] == command(folder, strategy)[1]["id"]
 
