@@ -38,6 +38,9 @@ def test_odd_input_gives_a_result_or_one_of_our_errors_and_never_a_pass(name):
     ("name", "seed"),
     [
         pytest.param("optuna_study", 7, id="a damaged trial", marks=pytest.mark.heavy),
+        pytest.param("prices_feather", 2540, id="a time past the year 9999"),
+        pytest.param("saved_version_2", 1261, id="a bar length that is no number"),
+        pytest.param("live_account", 1086, id="an equity whose square overflows"),
         pytest.param("actions", 70041, id="a date outside the calendar"),
         pytest.param("saved_report", 70038, id="prices said to be in the time column"),
         pytest.param("forged_recheck", 110015, id="a window past the last bar"),

@@ -18,6 +18,7 @@ LogLike: TypeAlias = FilePath | Iterable[Mapping[str, Any]]
 # Cash that no trade explains is a transfer if it is over this share of the equity, plus this share
 # of what was traded. Less may be a dividend, interest or a poor fill.
 OF_EQUITY, OF_TRADED = 0.01, 0.1
+ABSURD_RETURN = 1e15  # in a day; the statistics of one far larger would overflow
 FILL_COLUMNS = [
     "day",
     "instant",
@@ -54,6 +55,11 @@ class AccountHistory:
         moved = np.bincount(days, self.transfers.to_numpy(float), len(equity) + 1)[:-1]
         before = equity.shift()
         returns = ((equity - moved) / before.where(before > 0) - 1).fillna(0).clip(lower=-1)
+        for day in returns.index[returns > ABSURD_RETURN]:
+            raise UsageError(
+                f"Equity goes from {before[day]:g} to {equity[day]:g} on {day.date()}, which no "
+                "account does. Check those amounts, and that day's transfers."
+            )
         return pd.DataFrame({"equity": equity, "transfers": moved, "return": returns})
 
     def as_certified(self, symbols: Sequence[str], multipliers: Mapping[str, float]) -> Self:

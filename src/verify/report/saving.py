@@ -281,6 +281,8 @@ def _require_fitting(bar_table: BarTable) -> None:
         and all(bars.columns.keys() - {"volume"} == prices for bars in by_symbol)
         and all(0 <= bars.rows.min() <= bars.rows.max() < height for bars in by_symbol)
         and len(bar_table.times) == height
+        and type(bar_table.uncut_bar_length) is int
+        and bar_table.provenance.stamps in ("open", "close", None)
         and all(_holds_numbers(bar_table.frame, bars) for bars in by_symbol)
     ):
         raise UsageError(f"its {MANIFEST} does not fit its tables")

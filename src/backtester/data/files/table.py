@@ -51,8 +51,14 @@ class Table:
 
     def sample(self, at: int) -> list[str]:
         """The first filled cells, as text."""
-        cells = (str(cell).strip() for cell in self.cells(at)[:50].drop_null().to_pylist())
-        return [cell for cell in cells if cell]
+        try:
+            cells = self.cells(at)[:50].drop_null().to_pylist()
+        except OverflowError:
+            raise DataError(
+                f"{self.name}: the column {self.headers[at]!r} has a time outside the years 1 to "
+                "9999. Check the unit of its times, or write the file again."
+            ) from None
+        return [text for cell in cells if (text := str(cell).strip())]
 
     def is_mostly(self, at: int, test: Callable[[str], bool]) -> bool:
         sample = self.sample(at)
