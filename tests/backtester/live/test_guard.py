@@ -106,9 +106,10 @@ def test_a_kill_by_hand_needs_no_account_and_cancels_still_pass(broker):
     assert decision(guard, CancelEvent) == "sent"
 
 
-def test_a_sale_whose_legs_would_buy_again_does_not_pass_a_kill(broker):
+@pytest.mark.parametrize("shorting", [None, Shorting(0, 1)])
+def test_a_sale_whose_legs_would_buy_again_does_not_pass_a_kill(broker, shorting):
     broker.fields |= {"positions": {"AAA": 10}}
-    guard = broker.guard()
+    guard = broker.guard({"shorting": shorting})
     guard.kill()
     assert decision(guard, sell(10, stop_loss=105)) == "kill_switch"
     assert decision(guard, sell(10)) == "sent"
@@ -610,9 +611,10 @@ def test_an_exit_is_sent_again_after_a_kill_and_an_entry_is_not(broker):
     guard, broker.fields["positions"] = broker.guard(), {"AAA": 10}
     sale, purchase = (guard.admit(order(day(1))) for order in (sell(10), buy(1, "BBB")))
     guard.kill()
+    broker.wait(minutes=9)
     assert guard.readmit(sale)
     with pytest.raises(RiskLimitError, match="kill switch"):
         guard.readmit(purchase)
     assert guard.latest.risk.orders_today == 2
-    broker.wait(minutes=10)
-    assert not guard.readmit(sale)
+    broker.wait(minutes=9)  # the sale counts for ten minutes from when it was last sent
+    assert (guard.readmit(sale), guard.readmit(purchase)) == (True, False)

@@ -22,6 +22,7 @@ def test_fills_and_open_orders_are_matched_to_the_oldest_order_first(side, sign)
 
     other = sent("sell" if side == "buy" else "buy", key="c")
     state = SymbolState(Decimal(50), sent=(sent(side), sent(side, key="b"), other))
+    assert progress(after(state, 13, 0)) == [(0, 10), (7, 3), (10, 0)]
     assert progress(state := after(state, 0, 10)) == [(0, 0), (10, 0), (10, 0)]
     assert progress(state := after(state, 4, 6)) == [(0, 4), (10, 0), (10, 0)]
     assert progress(state := after(state, 13, 2)) == [(0, 10), (5, 3), (10, 0)]
