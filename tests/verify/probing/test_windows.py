@@ -16,6 +16,7 @@ from long_tables import (
     running_trap,
 )
 from verify import recheck, verify_strategy
+from verify.probing.windows import window_length
 from verify.subjects.adapters.walk_forward import RelaySubject
 from verify.subjects.calls import Reply
 from verify.subjects.crash import Crash
@@ -73,6 +74,23 @@ def test_a_window_is_twice_as_long_as_the_reach():
     times = pd.date_range("2020-01-01", periods=60_000, freq="min")
     findings = probed(slow, pd.concat([BARS] * 3).assign(timestamp=times))
     assert (findings.witness, findings.window) == (None, 2 * 60 * 50)
+
+
+def test_a_lookback_in_a_helper_that_is_imported_late_sets_the_window(tmp_path):
+    (tmp_path / "far_helper.py").write_text("def rose(c):\n    return c.diff(int(2.88e3)) > 0\n")
+    code = "def signal(df):\n    from far_helper import rose\n    return rose(df.close)\n"
+    (file := tmp_path / "far.py").write_text(code)
+    with running(file, BARS) as runner:
+        assert (runner.description.reach, window_length(runner)) == (2_880, 0)
+
+
+def test_code_that_keeps_values_on_a_library_is_not_given_the_stand_in():
+    def memo(df):
+        np.kept_closes = df.close
+        return trend(df)
+
+    with running(memo, BARS) as runner:
+        assert (runner.description.reach, hasattr(np, "kept_closes")) == (None, False)
 
 
 def test_a_walk_forward_gets_the_reach_of_its_longest_variant():
