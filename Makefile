@@ -10,7 +10,7 @@ CLEAN := $(VENV)/clean-install
 # The tests start many processes, each of which would otherwise compile its imports again.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo docs test test-heavy test-tutorials
+.PHONY: demo docs test test-heavy test-manual
 
 demo: $(VENV)/.installed
 	$(BIN)/probation demo
@@ -24,20 +24,22 @@ test: $(VENV)/.installed-dev
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports --no-cache
-	OMP_NUM_THREADS=1 $(BIN)/pytest -q -n auto --dist worksteal -m "not heavy"
+	OMP_NUM_THREADS=1 $(BIN)/pytest -q -n auto --dist worksteal -m "not heavy and not manual"
 
 # Tests against heavy third-party packages, which `make test` leaves out.
-test-heavy: test-tutorials $(VENV)/.installed-heavy $(ALPACA)/.installed $(FRAMEWORK)/.installed $(ENGINES)/.installed
+test-heavy: $(VENV)/.installed-heavy $(ALPACA)/.installed $(FRAMEWORK)/.installed $(ENGINES)/.installed
 	FRAMEWORK_PYTHON=$(abspath $(FRAMEWORK))/$(SCRIPTS)/python \
-	ALPACA_SERVER_PYTHON=$(abspath $(ALPACA))/$(SCRIPTS)/python OMP_NUM_THREADS=1 $(BIN)/pytest -q -m "heavy and not engines" --ignore tests/test_tutorials.py
+	ALPACA_SERVER_PYTHON=$(abspath $(ALPACA))/$(SCRIPTS)/python OMP_NUM_THREADS=1 $(BIN)/pytest -q -m "heavy and not engines"
 	NUMBA_DISABLE_JIT=1 OMP_NUM_THREADS=1 $(ENGINES)/$(SCRIPTS)/pytest -q tests/verify/subjects/engines
 
-# Follows the tutorials in a new environment, which has only the wheel and what it asks for.
-test-tutorials: $(VENV)/.installed-dev
+# The manual's code and the examples. The tutorials are followed in a new environment, which has
+# only the wheel and what it asks for.
+test-manual: $(VENV)/.installed-dev
 	$(PYTHON) -m venv --clear --without-pip $(CLEAN)
 	$(BIN)/uv build --quiet --wheel --out-dir $(CLEAN)
 	$(BIN)/uv pip install --quiet --python $(CLEAN)/$(SCRIPTS)/python "$$(ls $(CLEAN)/*.whl)[mcp]"
-	CLEAN_INSTALL=$(abspath $(CLEAN))/$(SCRIPTS) $(BIN)/pytest -q tests/test_tutorials.py
+	CLEAN_INSTALL=$(abspath $(CLEAN))/$(SCRIPTS) OMP_NUM_THREADS=1 \
+	$(BIN)/pytest -q -n auto -m manual tests/test_docs.py tests/test_tutorials.py
 
 $(VENV)/pyvenv.cfg:
 	$(PYTHON) -m venv $(VENV)

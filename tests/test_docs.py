@@ -24,6 +24,7 @@ def output_of(script, folder):
     return done.stdout
 
 
+@pytest.mark.manual
 @pytest.mark.parametrize(
     "page", [page for page in PAGES if code_of(page)], ids=lambda page: page.name
 )
@@ -32,6 +33,7 @@ def test_a_pages_code_runs(page, tmp_path):
     assert output_of("page.py", tmp_path)
 
 
+@pytest.mark.manual
 @pytest.mark.parametrize(
     ("name", "expected"),
     [
@@ -46,7 +48,7 @@ def test_an_example_shows_what_it_says(name, expected, tmp_path):
     assert expected in output_of(ROOT / "examples" / name, tmp_path)
 
 
-@pytest.mark.heavy
+@pytest.mark.manual
 def test_a_year_of_probation_goes_through_a_restart_and_a_revised_bar(tmp_path):
     steps = "restart.*adds nothing.*was revised.*multiplied.*CLEARED.*refuses.*approves"
     assert re.search(steps, output_of(ROOT / "examples/probation_year.py", tmp_path), re.S)
@@ -58,6 +60,7 @@ def test_links_lead_somewhere(page):
     assert [link for link in links if not (page.parent / link).exists()] == []
 
 
+@pytest.mark.manual
 def test_the_notebook_goes_from_a_csv_to_a_guarded_broker(tmp_path):
     script = (
         "import nbclient, nbformat\n"

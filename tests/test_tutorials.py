@@ -1,6 +1,6 @@
 """Follow each tutorial as a new user would, from a clean install of the wheel.
 
-`make test-tutorials` builds and installs the wheel, and names its scripts in CLEAN_INSTALL.
+`make test-manual` builds and installs the wheel, and names its scripts in CLEAN_INSTALL.
 A block with a title is a file to save, or a diff to apply to it. A block of `sh` is run, and the
 `text` after it is what it must print, in which `...` stands for anything.
 """
@@ -21,8 +21,8 @@ BLOCK = re.compile(r'^```(\w+)(?: title="(.+?)")?\n(.*?)^```$', re.M | re.S)
 OUTPUT = re.compile(r"\s*```text\n(.*?)^```$", re.M | re.S)
 
 pytestmark = [
-    pytest.mark.heavy,
-    pytest.mark.skipif(not SCRIPTS, reason="run by make test-tutorials"),
+    pytest.mark.manual,
+    pytest.mark.skipif(not SCRIPTS, reason="run by make test-manual"),
 ]
 
 
