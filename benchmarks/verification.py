@@ -52,10 +52,13 @@ class Work(NamedTuple):
 
 
 PROBES_ONLY = (("max_calls", 200),)  # the default, which when it is given leaves out every prefix
+NO_WINDOWS = (("whole_table", True),)  # what any code costs whose reach is not known
 FOR_THE_GATE = (("n_trials", 1), ("holdout", 0.5))
 WORKS = {
     "100k": Work("`verify_strategy`", 100_000),
     "1m": Work("`verify_strategy`", 1_000_000),
+    "100k-whole": Work("`verify_strategy`, no windows", 100_000, "strategy", NO_WINDOWS),
+    "1m-whole": Work("`verify_strategy`, no windows", 1_000_000, "strategy", NO_WINDOWS),
     "command": Work("The command, cold", 3_000, "command"),
     "grid": Work("`verify_grid`, 100 variants, `max_calls=200`", 5_000, "grid", PROBES_ONLY),
     "grid-default": Work("`verify_grid`, 100 variants", 5_000, "grid"),

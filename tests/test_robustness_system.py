@@ -208,7 +208,7 @@ def test_verify_needs_neither_fork_nor_unix_signals_nor_utf_8(project, monkeypat
     start = "from verify.cli import main; main()"
     command = [sys.executable, "-c", start, *VERIFY, "--max-calls", "10", "--save", "out"]
     outcome = subprocess.run(command, capture_output=True, timeout=120)
-    assert (outcome.returncode, outcome.stderr) == (1, b"")
+    assert (outcome.returncode, outcome.stderr) == (1, b"Saved out.\n")
     assert b"NEEDS_MORE_EVIDENCE" in outcome.stdout
     assert Path("out/report.html").is_file()
 

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Mapping
 from decimal import Decimal
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -121,7 +121,7 @@ class Screen:
         if (prices := self._worst.get((symbol, is_long))) is None:
             data, bars = self._data, self._data.by_symbol[symbol]
             worse, extreme = (np.minimum, "low") if is_long else (np.maximum, "high")
-            worst = worse(data.opens[symbol], data.marks[symbol])
+            worst: Any = worse(data.opens[symbol], data.marks[symbol])
             ticks = data.timeline.searchsorted(bars.times)
             worst[ticks] = worse(worst[ticks], bars.values[extreme])
             prices = self._worst[symbol, is_long] = worst.data

@@ -106,14 +106,6 @@ class ProbeOptions(WorkerOptions, total=False):
             certified=True,
         ),
     ]
-    # Not certified, since it can only add a true finding. The evidence says what was probed.
-    whole_table: Annotated[
-        bool,
-        Option(
-            help="Probe a long table whole, instead of in shorter windows. It is slower.",
-            default=False,
-        ),
-    ]
     max_calls: Annotated[
         int,
         Option(

@@ -54,6 +54,14 @@ CLAIMS = {
 class JudgingOptions(ProbeOptions, total=False):
     """What every verification takes. See docs/reference/verdicts.md."""
 
+    # Not certified, since it can only add a true finding. The evidence says what was probed.
+    whole_table: Annotated[
+        bool,
+        Option(
+            help="Probe a long table whole, instead of in shorter windows. It is slower.",
+            default=False,
+        ),
+    ]
     claims: Annotated[
         Claims,
         Option(
@@ -275,7 +283,7 @@ class Request:
 def _parsed(given: Mapping[str, Any], kind: type) -> tuple[ProbeSettings, Mapping[str, Any]]:
     probes = among(ProbeOptions, given)
     options = checked_options(kind, {n: value for n, value in given.items() if n not in probes})
-    probing = ProbeSettings.checked(probes)
+    probing = replace(ProbeSettings.checked(probes), whole_table=bool(options.get("whole_table")))
     return probing, MappingProxyType(options | among(ProbeOptions, vars(probing)))
 
 
