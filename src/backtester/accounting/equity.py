@@ -111,7 +111,7 @@ class EquityHistory:
 
     def highest(self, start: int, stop: int) -> Decimal:
         """The highest equity at these closes."""
-        floats = self._nearest(start, stop, with_holdings=True)
+        floats = self._nearest(start, stop)
         return max(self.at(start + bar) for bar in (floats == floats.max()).nonzero()[0].tolist())
 
     def point(self, bar: int) -> EquityPoint:
@@ -134,12 +134,9 @@ class EquityHistory:
             if symbol in positions
         }
 
-    def balances(self) -> Floats:
-        return self._nearest(0, self.count, with_holdings=False)
-
     def equity(self) -> "pd.Series[Any]":
         index = self._data.index[self._first : self._first + self.count]
-        return pd.Series(self._nearest(0, self.count, with_holdings=True), index, name="equity")
+        return pd.Series(self._nearest(0, self.count), index, name="equity")
 
     def _balance(self, bar: int) -> Decimal:
         step = bisect_right(self._cash.starts, bar) - 1
@@ -148,11 +145,10 @@ class EquityHistory:
         return add(cash, accrual.change(bar - start + 1)) if accrual else cash
 
     @np.errstate(all="ignore")  # an overflow leaves a close in doubt
-    def _nearest(self, start: int, stop: int, with_holdings: bool) -> Floats:
-        """Return the nearest float to the equity, or the balance, at each of these closes."""
-        floats, most = np.empty(stop - start), 0
-        if with_holdings:
-            most = max(map(len, self._positions.between(start, stop)[0]), default=0)
+    def _nearest(self, start: int, stop: int) -> Floats:
+        """Return the nearest float to the equity at each of these closes."""
+        floats = np.empty(stop - start)
+        most = max(map(len, self._positions.between(start, stop)[0]), default=0)
         step = max(CELLS // (most + 1), BARS_AHEAD)
         for first in range(start, stop, step):
             last = min(first + step, stop)
@@ -160,9 +156,8 @@ class EquityHistory:
             if most and (holdings := self._holdings(first, last)):
                 amounts = amounts.plus(holdings)
             floats[first - start : last - start] = amounts.nearest()
-        exact = self.at if with_holdings else self._balance
         for bar in np.isnan(floats).nonzero()[0].tolist():
-            floats[bar] = exact(start + bar)
+            floats[bar] = self.at(start + bar)
         return floats
 
     def _balances(self, start: int, stop: int) -> Amounts:

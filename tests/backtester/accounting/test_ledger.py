@@ -26,7 +26,7 @@ def test_each_trade_and_each_close_records_the_cash_that_was_left():
     )
     assert [trade.cash_after for trade in portfolio.trade_log] == [9000, 9480]
     curve = portfolio.equity_curve
-    assert list(portfolio.closes.balances()) == [10_000, 9000, 9000, 9480]
+    assert [point.cash for point in curve] == [10_000, 9000, 9000, 9480]
     assert portfolio.closes.equity().name == "equity"
     assert curve == curve[:]
     assert curve != curve[:-1]
