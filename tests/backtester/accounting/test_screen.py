@@ -23,6 +23,7 @@ def bounds(terms, cash, size, data=BARS, rates=None):
         (AccountTerms(), 10, [1000, 960], [1020, 960], 0),
         (AccountTerms(Shorting(0, 1)), -10, [-1020, -1100], [-1020, -960], 0),
         (AccountTerms(margin=Margin(2, 0)), 10, [900, 950], [1020, 960], [225, 237.5]),
+        (AccountTerms(margin=Margin(2, 0)), "0.5", [45, 47.5], [51, 48], [11.25, 11.875]),
         (
             AccountTerms(contracts={"AAA": Future(5, 80, maintenance_margin=60)}),
             -2,
@@ -31,7 +32,7 @@ def bounds(terms, cash, size, data=BARS, rates=None):
             [120, 120],
         ),
     ],
-    ids=["long", "short", "on margin", "future"],
+    ids=["long", "short", "on margin", "half a share", "future"],
 )
 def test_each_bar_is_bounded_at_the_prices_at_which_it_is_checked(
     terms, size, least, at_close, margin
@@ -46,7 +47,7 @@ def test_each_bar_is_bounded_at_the_prices_at_which_it_is_checked(
 @pytest.mark.parametrize(
     ("terms", "rates", "cash", "size", "lost"),
     [  # 3.65% a year is 0.1% in ten days
-        (AccountTerms(margin=Margin(2, 0.0365)), None, -1000, 20, 1),
+        (AccountTerms(margin=Margin(2, 0.0365)), None, -1000, 11, 1),
         (AccountTerms(Shorting(365, 1)), None, 100, "-0.5", 0.05),
         (AccountTerms(), -0.0365, 1000, 1, 1),
     ],
@@ -63,3 +64,8 @@ def test_the_quick_bounds_take_each_holdings_extreme_opens_and_closes():
     least, most, _ = screen.extremes(D(2000), {"AAA": D(-10)}, 0)
     assert most == 2000 - 960
     assert 898.8 < least < 898.9  # less 1,100, and a day's fee of 1.10
+
+
+def test_the_bounds_hold_for_more_cash_than_a_float_can_count():
+    found = bounds(AccountTerms(), 10**20 + 1, 1, FLAT)
+    assert int(found.least[0]) < 10**20 + 101 < int(found.most_at_close[0])

@@ -7,6 +7,7 @@ import pandas as pd
 import pytest
 
 from backtester import (
+    CancelEvent,
     FixedBpsSlippage,
     Future,
     Margin,
@@ -35,17 +36,62 @@ def run(plan, prices, **options):
     ids=str,
 )
 def test_a_target_past_a_limit_is_denied_as_it_is_placed(limit, weight):
-    result = run(
-        {0: [target(AAA=weight)]}, [100] * 2, limits=RiskLimits(**limit), shorting=SHORTING
-    )
+    plan, prices = {0: [target(AAA=weight, BBB=0.1)]}, {"AAA": [100] * 2, "BBB": [100] * 2}
+    result = run(plan, prices, limits=RiskLimits(**limit), shorting=SHORTING)
     ((when, rule, reason),) = result.breaches
-    assert (when, rule, "come to 5,000 in AAA" in reason) == (day(0), *limit, True)
+    assert (when, rule) == (day(0), *limit)
+    assert f"Denied by {rule}: this order and those pending come to 5,000 in AAA" in reason
+
+
+@pytest.mark.parametrize(
+    ("limits", "orders", "shorting"),
+    [
+        ({"max_gross_exposure": 0.5}, [buy(50), buy(1, "BBB")], None),
+        ({"max_gross_exposure": 1}, [buy(60), buy(41, "BBB")], None),
+        ({"allowed_symbols": ["AAA"]}, [buy(1), buy(1, "BBB")], None),
+        ({"allowed_symbols": ["AAA"]}, [sell(1), sell(1, "BBB")], SHORTING),
+        (  # only the full check lets the second through
+            {"max_orders_per_day": 2, "max_position_value": 1000},
+            [buy(10), buy(10, limit=50), buy(1, "BBB")],
+            None,
+        ),
+    ],
+)
+def test_an_order_past_a_limit_is_denied_as_it_is_placed(limits, orders, shorting):
+    prices = {"AAA": [100] * 2, "BBB": [100] * 2}
+    result = run({0: orders}, prices, limits=RiskLimits(**limits), shorting=shorting)
+    assert [breach[:2] for breach in result.breaches] == [(day(0), next(iter(limits)))]
+    assert states(result)[-1] == "denied"
+
+
+@pytest.mark.parametrize("limit", [{"max_position_value": 1000}, {"max_gross_exposure": 0.1}])
+def test_slippage_counts_toward_a_limit_at_the_fill(limit):
+    options = {"limits": RiskLimits(**limit), "slippage": FixedBpsSlippage(1)}
+    assert [b[:2] for b in run({0: [buy(10)]}, [100] * 2, **options).breaches] == [(day(1), *limit)]
+
+
+def test_an_exit_that_would_open_a_position_after_a_trip_is_cancelled():
+    plan = {0: [buy(50)], 2: [sell(50, limit=120), sell(50)]}
+    options = {"limits": RiskLimits(max_drawdown=0.05), "shorting": SHORTING}
+    result = run(plan, [100, 100, 80, (80, 125, 80, 80)], **options)
+    assert states(result) == ["filled", "cancelled", "filled"]
+
+
+def test_a_drawdown_is_measured_from_a_peak_that_follows_the_warm_up():
+    prices = [100] * 7 + [120, 110, 110, 110, 110, 110, 107]
+    result = run({3: [buy(100)]}, prices, limits=RiskLimits(max_drawdown=0.1), warmup=3)
+    assert "10,700 from 12,000" in result.breaches[0].reason
+
+
+def test_an_account_with_half_a_dollar_is_not_ruined():
+    assert not run({}, [100] * 2, cash="0.5", limits=RiskLimits(max_drawdown=0.1)).ruined
 
 
 def test_a_target_that_a_gap_takes_past_a_limit_stays_denied():
     # At 20, equity is 9,200, and 15% of it is 59 more shares, or 1,180.
-    plan = {0: [buy(10)], 1: [target(AAA=0.15)]}
-    result = run(plan, [100, 100, 20], limits=RiskLimits(max_order_value=1000))
+    plan = {0: [buy(10)], 1: [target(AAA=0.15, BBB=0.05)]}
+    prices = {"AAA": [100, 100, 20], "BBB": [100] * 3}
+    result = run(plan, prices, limits=RiskLimits(max_order_value=1000))
     assert (states(result), len(fills(result))) == (["filled", "denied"], 1)
 
 
@@ -66,6 +112,13 @@ def test_the_proceeds_of_a_short_sale_buy_nothing(shares, state):
     assert states(result) == ["filled", state]
 
 
+def test_part_of_a_share_is_no_collateral():
+    # 9,950 is left after the half share, and the gap takes the second order to 9,950.50.
+    plan = {0: [buy("0.5"), buy(100, "BBB")]}
+    prices = {"AAA": [100] * 2, "BBB": [90, 99.505]}
+    assert states(run(plan, prices, shorting=SHORTING, fractional=True)) == ["filled", "rejected"]
+
+
 def test_a_cover_needs_no_cash_beyond_the_collateral():
     # After the cover, the cash is 4,700, and 5,200 is still owed.
     plan = {0: [sell(50), buy(90, "BBB")], 1: [buy(10)]}
@@ -81,6 +134,21 @@ def test_the_price_first_rises_against_a_short_position():
     plan = {0: [sell(10)], 1: [buy(1, limit=99), sell(1, limit=105)]}
     result = run(plan, [100, 100, (100, 110, 90, 100)], shorting=SHORTING)
     assert [fill[2:] for fill in fills(result)[1:]] == [(-1, 105), (1, 99)]
+
+
+def test_with_no_position_a_breakout_comes_before_a_dip():
+    result = run({0: [buy(1, limit=99), buy(1, stop=105)]}, [100, (100, 110, 90, 100)])
+    assert [fill[3] for fill in fills(result)] == [105, 99]
+
+
+def test_orders_share_a_bars_volume_in_an_account_that_may_sell_short():
+    bars, options = market(volume=100, AAA=[100] * 2), {"volume_cap": 0.1, "shorting": SHORTING}
+    result = engine(bars, {0: [buy(6), buy(6)]}, **options).run()
+    assert [fill[2] for fill in fills(result)] == [6, 4]
+
+
+def test_nobody_misses_a_weight_that_is_only_rounding():
+    assert states(run({0: [target(AAA=1e-6)]}, [100] * 2, fractional=False)) == ["filled"]
 
 
 def test_an_order_for_the_close_waits_for_its_symbols_next_bar():
@@ -102,7 +170,12 @@ def test_a_target_says_whether_it_traded():
 
 
 @pytest.mark.parametrize(
-    ("order", "state"), [(buy(20), "partly_filled"), (target(AAA=0.001, BBB=0.5), "open")]
+    ("order", "state"),
+    [
+        (buy(20), "partly_filled"),
+        (target(AAA=0.2), "partly_filled"),
+        (target(AAA=0.001, BBB=0.5), "open"),
+    ],
 )
 def test_an_order_is_partly_filled_only_once_some_of_it_has_traded(order, state):
     def look(event, data):
@@ -115,11 +188,17 @@ def test_an_order_is_partly_filled_only_once_some_of_it_has_traded(order, state)
 
 
 def test_an_exit_that_fills_in_part_leaves_the_other_for_the_rest():
-    # A bar lets 10 shares trade. The take-profit sells 10 of the 20, and the stop the other 10.
-    bars = market(volume=100, AAA=[100, 100, 100, 110, 90, 90])
-    plan = {0: [buy(20, stop_loss=95, take_profit=105)]}
+    # A bar lets 10 shares trade. Each exit sells 10 of the 20, and the first 10 are left alone.
+    bars = market(volume=100, AAA=[100, 100, 100, 100, 110, 90, 90])
+    plan = {0: [buy(10), buy(20, stop_loss=95, take_profit=105)]}
     result = engine(bars, plan, volume_cap=0.1).run()
-    assert [fill[2:] for fill in fills(result)] == [(10, 100), (10, 100), (-10, 110), (-10, 90)]
+    assert [fill[2:] for fill in fills(result)] == [*[(10, 100)] * 3, (-10, 110), (-10, 90)]
+
+
+def test_shares_bought_after_an_exit_was_cancelled_get_an_exit_of_their_own():
+    plan = {0: [buy(20, stop_loss=95)], 1: [lambda now: CancelEvent(now, 2)]}
+    result = engine(market(volume=100, AAA=[100, 100, 100, 90]), plan, volume_cap=0.1).run()
+    assert [fill[2:] for fill in fills(result)] == [(10, 100), (10, 100), (-10, 90)]
 
 
 def test_a_trailing_exit_starts_from_its_entry():
@@ -139,6 +218,8 @@ def test_a_fee_of_ones_own_must_be_exact_and_not_negative_for_a_contract_too():
     assert run({0: [buy(1)]}, [100] * 2, fees=FeeOf(lambda _: "0.25")).portfolio.cash == D(
         "9899.75"
     )
+    with pytest.raises(UsageError, match="It charged -1"):
+        run({0: [buy(1)]}, [100] * 2, fees=FeeOf(lambda _: D(-1)))
     rebate = FeeOf(lambda value: D(-1 if value > 100 else 0))
     with pytest.raises(UsageError, match="It charged -1"):
         run({0: [buy(1)]}, [100] * 2, fees=rebate, instruments={"AAA": Future(10, 50)})
@@ -155,6 +236,20 @@ def test_a_loan_is_charged_once_for_each_bar_that_is_skipped():
     result = engine(market(AAA=[100] * 42), lambda df: df["close"] * 0 + 2, **options).run()
     assert len(equities(result)) == 42
     assert float(result.portfolio.borrow_paid) == pytest.approx(10_000 * (1.0001**40 - 1))
+
+
+def test_the_proceeds_of_many_short_sales_do_not_pay_down_a_loan():
+    # 15,000 is bought and 5,000 sold short, so 5,000 is borrowed: 0.50 a day at 3.65% a year.
+    plan = {0: [buy(150), *(sell(10, symbol) for symbol in "BCDEF")]}
+    prices = dict.fromkeys(["AAA", *"BCDEF"], [100] * 3)
+    result = run(plan, prices, margin=Margin(3, 0.0365), shorting=Shorting(0, 3))
+    assert result.portfolio.borrow_paid == D("0.5")
+
+
+def test_a_trade_in_shares_logs_the_cash_that_a_future_has_not_used():
+    plan, prices = {0: [buy(1), buy(1, "BBB")]}, {"AAA": [100] * 2, "BBB": [100] * 2}
+    log = run(plan, prices, instruments={"AAA": Future(10, 50)}).portfolio.trade_log
+    assert [trade.cash_after for trade in log] == [10_000, 9_900]
 
 
 def test_a_margin_call_comes_on_the_first_bar_that_needs_it_and_closes_what_can_trade():

@@ -80,3 +80,8 @@ def test_margin_counts_a_holding_once_and_needs_no_price_for_one_that_was_sold(b
     assert decision(guard, sell(1, "CCC")) == "sent"
     broker.fields["positions"] = {"AAA": 150}
     assert [decision(guard, buy(51)), decision(guard, buy(50))] == ["margin", "sent"]
+
+
+def test_an_account_that_is_short_of_margin_may_reduce_with_exits_attached(broker):
+    broker.fields["positions"] = {"AAA": 5}
+    assert decision(broker.guard(FUTURE), sell(1, stop_loss=105)) == "sent"

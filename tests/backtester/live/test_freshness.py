@@ -51,3 +51,10 @@ def test_a_bar_is_fresh_from_its_close_until_the_next_is_overdue(case):
 def test_the_newest_quote_gives_the_time():
     as_of = {"AAA": f"{FRIDAY} 20:00Z", "BBB": f"{FRIDAY} 21:00Z", "CCC": None}
     assert state(stamped(WEEKDAYS), as_of) == "fresh"
+
+
+def test_a_stated_close_is_on_the_wall_clock_if_the_quotes_have_no_zone():
+    closes_at, bars = "15:30 Asia/Tokyo", stamped(WEEKDAYS)
+    require_fresh(bars, reading(as_of=f"{FRIDAY} 15:30"), closes_at, None)
+    with pytest.raises(DataError, match=r"forming.* by the account's as_of"):
+        require_fresh(bars, reading(as_of=f"{FRIDAY} 15:00"), closes_at, None)

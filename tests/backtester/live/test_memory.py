@@ -1,6 +1,7 @@
 """The guard's counters and sent orders, with no file. Times are in seconds."""
 
 import contextlib
+import json
 from datetime import date
 from decimal import Decimal
 
@@ -160,3 +161,10 @@ def test_every_counter_comes_back_from_its_rows():
     assert (back.left_day, back.time) == (Day(MONDAY, 1, Decimal(100)), NOW)
     assert (back.risk, back.by_symbol) == (memory.risk, memory.by_symbol)
     assert store.to_json([Decimal("1E+3")]) == '["1000"]'
+
+
+def test_the_positions_of_a_version_1_state_are_written_to_the_new_one():
+    risk = {"peak_equity": "1", "last_equity": "1", "day_start_equity": "1", "day": None}
+    old = {"risk": risk, "shown": {"AAA": ["5", "2", "1"]}, "sent": []}
+    memory = store.from_version_1(json.dumps(old))
+    assert (memory.state_of("AAA")[:3], memory.unsaved.symbols) == ((5, 2, 1), {"AAA"})

@@ -13,6 +13,7 @@ from backtester import (
     LiveGuard,
     MarketData,
     OpenOrder,
+    OrderError,
     OrderEvent,
     RiskLimits,
     Shorting,
@@ -367,3 +368,16 @@ def test_no_order_comes_of_an_unreadable_account_or_a_ruined_replay():
         next_orders(
             BuyAndHold({"AAA": -1}), market(AAA=[100, 100, 300, 100]), account(), shorting=SHORTING
         )
+
+
+def test_an_order_in_a_symbol_with_no_bars_is_an_error():
+    with pytest.raises(OrderError, match="ZZZ"):
+        today(buy(1, "ZZZ"))
+
+
+def test_sizing_gives_the_cost_models_the_last_bars_volume():
+    class ByVolume:
+        def commission(self, side, quantity, price, volume):
+            return volume / 1000
+
+    assert today(target(AAA=1), fees=ByVolume()) == ["buy 90 AAA"]  # after a fee of 1,000

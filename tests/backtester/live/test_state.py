@@ -205,7 +205,8 @@ def test_an_order_writes_only_its_own_symbol_and_asks_for_a_full_sync(broker, mo
     monkeypatch.setattr(sqlite3, "connect", traced)
     assert decision(guard, buy(1, "S7")) == "sent"
     assert set(re.findall(r"S\d+", " ".join(statements))) == {"S7"}
-    assert statements.count("PRAGMA fullfsync = ON") == statements.count("COMMIT") > 0
+    for pragma in ("PRAGMA fullfsync = ON", "PRAGMA synchronous = EXTRA"):
+        assert statements.count(pragma) == statements.count("COMMIT") > 0
 
 
 def test_the_log_has_every_reading_and_decision(broker):
@@ -398,7 +399,10 @@ def test_a_reading_is_logged_with_its_faults_and_only_a_sound_clock_dates_it(bro
 def test_a_guard_that_has_used_its_file_can_replace_it(broker):
     guard = broker.guard()
     guard.observe()
-    broker.path.unlink()
+    for file in broker.path.parent.iterdir():
+        file.unlink()
+    with pytest.raises(RiskLimitError, match="may have held a trip"):
+        guard.place(buy(1)(day(1)))
     guard.reset()
     assert decision(guard, buy(1)) == "sent"
 

@@ -4,6 +4,7 @@ import pandas as pd
 import pytest
 
 from backtester import CancelEvent, FlatCommission, RiskLimitError, RiskLimits, Shorting, UsageError
+from backtester.risk.rules import RiskState
 from helpers import COSTS, Script, buy, day, engine, fills, market, sell, states, target
 
 FLAT = market(AAA=[100] * 4, BBB=[100] * 4)
@@ -246,3 +247,7 @@ def test_two_exits_that_together_turn_a_position_round_are_priced_at_the_higher(
     # Both would leave 20 short at 200.
     assert states(limited(FLAT, plan, max_position_value=3999))[-1] == "denied"
     assert states(limited(FLAT, plan, max_position_value=4000))[-1] == "unfilled"
+
+
+def test_a_lower_equity_leaves_the_peak_alone():
+    assert RiskState(D(9), D(9), D(9)).marked(D(5)).peak_equity == 9

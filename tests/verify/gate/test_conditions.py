@@ -30,6 +30,7 @@ def test_the_default_minimums_may_be_met_exactly():
         ({"confidence": 0.949, "looks": 1}, "is 94.9%, and 95.0% is needed"),
         ({"confidence": 0.5, "looks": 2}, "is 25.0% after 2 looks"),
         ({"confidence": 0.5, "looks": 1}, "no further history"),
+        ({"confidence": 0.51, "looks": 1}, "no further history"),  # it would take 9,000 years
         ({"confidence": 0.99, "looks": 10**15}, "no further history"),
         ({"sharpe": 2, "baseline_sharpe": 2}, "is 2.00, which does not beat buy-and-hold's 2.00."),
         ({"sharpe": None, "baseline_sharpe": -1}, "is 0.00, which does not beat"),
@@ -261,3 +262,8 @@ def test_a_failure_is_named_before_a_check_that_was_not_made():
         document["checks"][-1].update(status="fail", summary="Failed.")
 
     assert only_reason(reissued(edit=spoil)).endswith("Failed.")
+
+
+def test_a_policy_may_be_the_table_of_a_settings_file(tmp_path):
+    (path := tmp_path / "probation.toml").write_text('data = "a.csv"\n[policy]\nmin_years = 5')
+    assert "of the 5 years needed" in only_reason(reissued(), path)
