@@ -2,19 +2,36 @@
 
 import json
 import shutil
+import zipfile
 from decimal import Decimal
 
 import pytest
 
-from backtester import Agent, Dividend, GuardedTools, ProbationError, RiskLimits, UsageError
+from backtester import (
+    Agent,
+    Dividend,
+    GuardedTools,
+    MarketData,
+    ProbationError,
+    RiskLimits,
+    UsageError,
+)
 from backtester.agents.masks import Masks
 from backtester.agents.replay.cassette import Cassette
 from backtester.data.files import ReadOptions
 from fuzzing import TARGETS, attempt, servers
-from fuzzing.readers import BARS, CERTIFICATE, PARAMS, REPORT, SEED, STRATEGY
-from helpers import engine
+from fuzzing.readers import BARS, CERTIFICATE, FRAME, PARAMS, REPORT, SEED, STRATEGY
+from helpers import FREE, engine
 from sandbox_helpers import loopback
-from verify import Certificate, CertificateError, GateError, keygen, recheck, require_pass
+from verify import (
+    Certificate,
+    CertificateError,
+    GateError,
+    keygen,
+    recheck,
+    require_pass,
+    verify_strategy,
+)
 from verify.certificates.certificate import id_of, sealed
 from verify.cli.input_files import actions_in, read_limits
 from verify.fingerprints.saved import Fingerprints
@@ -41,6 +58,7 @@ def test_odd_input_gives_a_result_or_one_of_our_errors_and_never_a_pass(name):
         pytest.param("prices_feather", 2540, id="a time past the year 9999"),
         pytest.param("saved_version_2", 1261, id="a bar length that is no number"),
         pytest.param("live_account", 1086, id="an equity whose square overflows"),
+        pytest.param("saved_report", 5009, id="a saved open far below its low"),
         pytest.param("actions", 70041, id="a date outside the calendar"),
         pytest.param("saved_report", 70038, id="prices said to be in the time column"),
         pytest.param("forged_recheck", 110015, id="a window past the last bar"),
@@ -162,3 +180,18 @@ def test_code_that_cannot_be_read_is_refused_in_words(tmp_path, first, terms, re
 def test_arguments_nested_too_deeply_do_not_crash_the_guard(tmp_path):
     tools = GuardedTools(print, RiskLimits(), state=tmp_path / "guard.db")
     assert tools.call("place_order", "[" * 3000)["error"]["code"] == "invalid_arguments"
+
+
+def test_a_zipped_file_needs_no_name(tmp_path):
+    with zipfile.ZipFile(path := tmp_path / "prices.zip", "w") as archive:
+        archive.writestr("x.csv", FRAME.to_csv(index=False))
+    path.write_bytes(path.read_bytes().replace(b"x.csv", b"\0.csv"))
+    assert MarketData.from_csv(path).symbols == ("AAA", "BBB")
+
+
+def test_a_huge_count_of_seeds_is_refused_before_it_takes_the_memory():
+    with pytest.raises(UsageError, match="at most 10,000"):
+        verify_strategy(
+            lambda df, seed=0: df["close"] * 0, BARS.bars("AAA"), **FREE, n_seeds=10**12
+        )
+    assert attempt("forged_recheck", 5033)

@@ -21,6 +21,7 @@ from backtester.core.writing import write_folder
 from backtester.data.actions import KINDS, Action
 from backtester.data.bar_table import FIELDS, BarTable, SymbolBars
 from backtester.data.bar_times import with_bar_times
+from backtester.data.files.soundness import is_sound
 from backtester.data.provenance import DailyStamp, Provenance, StatedRange
 from backtester.markets.funding import Funding
 from backtester.settings import Settings
@@ -245,6 +246,8 @@ def _market_data(frames: dict[str, pd.DataFrame], layout: Any) -> MarketData:
         layout["intraday"],
     )
     _require_fitting(bar_table)
+    if not all(map(is_sound, by_symbol.values())):
+        raise UsageError(f"its {BARS} holds an impossible bar")
     if "lengths" not in layout:  # so a table of version 1 is timed as a fresh one would be
         bar_table = with_bar_times(bar_table.with_volumes_noted())
     return MarketData.of_bar_table(bar_table)

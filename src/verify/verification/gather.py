@@ -5,7 +5,7 @@ from time import monotonic
 
 import numpy as np
 
-from backtester import OrderError
+from backtester import OrderError, UsageError
 from verify.assumptions.finding import find_dependencies
 from verify.checks.evidence import Evidence
 from verify.curves.difference import explain_gap
@@ -24,6 +24,7 @@ from verify.verification.pricing import price_faults
 from verify.verification.request import Request
 
 SEED_NAMES = ("seed", "random_state", "random_seed", "rng_seed")
+MOST_SEEDS = 10_000
 REPLAY_SECONDS = 60
 
 
@@ -96,6 +97,8 @@ def _is_quick_to_replay(runner: Runner, real: Output) -> bool:
 
 def _other_seeds(names: list[str], request: Request) -> list[dict[str, int]]:
     """Return, for each extra run, new values for the seed parameters with these names."""
-    generator = np.random.default_rng(request.probing.seed)
-    rows = generator.integers(2**31, size=(request.options["n_seeds"] - 1, len(names))).tolist()
-    return [dict(zip(names, row, strict=True)) for row in rows if row]
+    count = request.options["n_seeds"] if names else 1
+    if count > MOST_SEEDS:
+        raise UsageError(f"n_seeds is {count:,}, and each is a run. Try at most {MOST_SEEDS:,}.")
+    rows = np.random.default_rng(request.probing.seed).integers(2**31, size=(count - 1, len(names)))
+    return [dict(zip(names, row, strict=True)) for row in rows.tolist()]

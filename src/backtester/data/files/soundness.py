@@ -46,6 +46,12 @@ def require_sound(parsed: Parsed, by_symbol: Mapping[str, SymbolBars], any_sign:
     )
 
 
+def is_sound(bars: SymbolBars) -> bool:
+    """Whether no bar has a gross error. The prices may have any sign."""
+    faults = _faults(bars.values).items()
+    return not any(wrong.any() for fault, wrong in faults if not fault.endswith(NOT_POSITIVE))
+
+
 def widen_ranges(
     parsed: Parsed, by_symbol: Mapping[str, SymbolBars]
 ) -> tuple[dict[int, Floats], dict[str, tuple[StatedRange, ...]]]:

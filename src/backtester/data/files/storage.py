@@ -137,7 +137,7 @@ def _unzip(path: Path, budget: SizeBudget) -> bytes:
         members = [
             member
             for member in archive.infolist()
-            if not member.is_dir() and not member.filename.startswith("__MACOSX")
+            if not member.filename.endswith("/") and not member.filename.startswith("__MACOSX")
         ]
         if len(members) != 1:
             raise DataError(f"{path} holds {len(members)} files. Unpack it and pass the folder.")
