@@ -134,5 +134,6 @@ nav:
       - Event strategies: design/event-strategies.md
       - Calibration: design/calibration.md
       - The trap suite: design/traps.md
+      - Mutation testing and fuzzing: design/hardening.md
       - Speed: design/speed.md
       - Architecture: design/architecture.md
