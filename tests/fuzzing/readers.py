@@ -74,12 +74,14 @@ FRAME = market(AAA=[100, 102, 51, 52], BBB=[20, 21, 22])
 BARS = MarketData(FRAME)
 SEED = "a seed that is long enough"
 
+
+def collector(targets):
+    """Return a decorator that lists a function in `targets`."""
+    return lambda function: targets.setdefault(function.__name__, function)
+
+
 TARGETS = {}
-
-
-def target(function):
-    TARGETS[function.__name__] = function
-    return function
+target = collector(TARGETS)
 
 
 def written(path, content):

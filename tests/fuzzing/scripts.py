@@ -9,7 +9,7 @@ from backtester import MarketData, ProbationError
 from backtester.data.synthetic import random_walk
 from backtester.settings import Settings
 from fuzzing.damage import altered, spoiled
-from fuzzing.readers import written
+from fuzzing.readers import collector, written
 from helpers import FREE
 from verify import lint_file
 from verify.subjects.adapters.freqtrade.subject import FreqtradeSubject
@@ -29,11 +29,7 @@ LINES = [
 ]
 
 TARGETS = {}
-
-
-def target(function):
-    TARGETS[function.__name__] = function
-    return function
+target = collector(TARGETS)
 
 
 def read_without_running(path):

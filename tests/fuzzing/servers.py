@@ -26,7 +26,7 @@ from backtester.agents.web import alpaca, relay
 from backtester.agents.web.server import Answer, HttpRequest, ServedBroker, Site
 from broker_calls import ACCOUNT, PROFILES, order
 from fuzzing.damage import TEXTS, altered, damaged, encoded, spoiled
-from fuzzing.readers import BARS, written
+from fuzzing.readers import BARS, collector, written
 from fuzzing.tools import arguments_for, spoil
 from helpers import engine
 from mcp_helpers import connected
@@ -41,11 +41,7 @@ KNOWN |= dict.fromkeys(["start", "end", "date", "since", "after", "until"], "202
 PING = b'{"jsonrpc": "2.0", "id": 0, "method": "ping"}'
 
 TARGETS = {}
-
-
-def target(function):
-    TARGETS[function.__name__] = function
-    return function
+target = collector(TARGETS)
 
 
 def strictly_parsed(text):

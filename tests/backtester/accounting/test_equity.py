@@ -2,6 +2,8 @@
 
 from decimal import Decimal as D
 
+import pytest
+
 from backtester import MarketData
 from backtester.accounting.equity import EquityHistory
 from helpers import market
@@ -23,9 +25,10 @@ def test_many_holdings_are_valued_rightly_when_closes_are_passed_over():
     assert [history.at(bar) for bar in (0, 1, 3, 3, 4, 6, 2)] == [5, 10, 20, 20, 25, 35, 15]
 
 
-def test_a_value_just_past_a_machine_word_does_not_wrap_around():
-    held = dict.fromkeys("ABCDE", D(2**61))
+@pytest.mark.parametrize("shares", [2**power for power in range(40, 62)])
+def test_a_value_just_past_a_machine_word_does_not_wrap_around(shares):
+    held = dict.fromkeys("ABCDE", D(shares))
     history = EquityHistory(MarketData(market(**dict.fromkeys(held, [1] * 2))), 0, {})
     history.change(D(0), held)
     history.count = 2
-    assert [history.at(0), history.at(1)] == [5 * 2**61] * 2
+    assert [history.at(0), history.at(1)] == [5 * shares] * 2

@@ -271,3 +271,23 @@ def test_a_purchase_at_the_close_pays_none_of_that_days_funding(closes_only, pai
     bars = bars[["date", "symbol", "close"]] if closes_only else bars
     result = engine(bars, {0: [buy(10)]}, instruments={"AAA": Perpetual(rates)}).run()
     assert [each.cash for each in result.portfolio.adjustments] == paid
+
+
+def test_a_position_that_lasts_only_part_of_a_bar_pays_its_funding():
+    instruments = {"AAA": Perpetual({day(1) + pd.Timedelta(hours=8): 0.01})}
+    plan = {0: [buy(10, limit=95, stop_loss=92)]}
+    result = run(plan, [100, (100, 100, 90, 90)], instruments=instruments)
+    assert [each.cash for each in result.portfolio.adjustments] == [-10]
+
+
+def test_a_trailing_exit_of_a_purchase_at_the_close_starts_from_that_close():
+    result = run({0: [buy(1, trailing_stop=5, at_close=True)]}, [100, 100, 90])
+    assert fills(result)[1] == (2, "AAA", -1, 90)
+
+
+@pytest.mark.parametrize("bars", [3, 4, 5])
+def test_a_short_position_pays_for_each_bar_however_few_are_skipped(bars):
+    # 5,000 is short from the second bar at 7.3% a year, which is 1 a day.
+    data, shorting = market(AAA=[100] * bars), Shorting(730, 1)
+    result = engine(data, lambda df: df["close"] * 0 - 0.5, shorting=shorting).run()
+    assert equities(result) == [10_000, *range(10_000, 10_001 - bars, -1)]
