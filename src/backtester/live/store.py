@@ -121,7 +121,8 @@ class Store:
     def _connected(self) -> Iterator[sqlite3.Connection]:
         """A connection of its own, so that threads and forked processes share none."""
         timeout = BUSY_AGAIN_SECONDS if self.fault else BUSY_SECONDS
-        with contextlib.closing(sqlite3.connect(self.path, timeout, isolation_level=None)) as db:
+        connection = sqlite3.connect(self.path, timeout=timeout, isolation_level=None)
+        with contextlib.closing(connection) as db:
             db.execute("PRAGMA synchronous = EXTRA")
             # On macOS, a plain fsync stops at the drive's cache.
             db.execute("PRAGMA fullfsync = ON")
