@@ -304,7 +304,8 @@ def test_filled_orders_leave_nothing_to_collect_and_are_read_back_as_they_were_p
     result = Engine(data, Flipper(), limits=RiskLimits(max_gross_exposure=1), **TERMS).run()
     gc.collect(0)
     orders = vars(result.order_book)["_orders"]
-    assert not any(map(gc.is_tracked, [*orders[:-1], *result.portfolio.ledger.rows]))
+    tracked = set(map(gc.is_tracked, [*orders[:-1], *result.portfolio.ledger.rows]))
+    assert tracked == {gc.is_tracked(D(1))}  # as it is from Python 3.13 on
     placed = [OrderEvent(t, "ASSET", ["buy", "sell"][at % 2], 3) for at, t in enumerate(times)]
     assert repr(result.order_book.instructions) == repr(placed)
     assert list(result.orders["state"]) == ["filled"] * 399 + ["unfilled"]

@@ -74,6 +74,16 @@ class Metrics:
     profit_factor: float = math.nan
     funding: Decimal = ZERO
 
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Metrics) and self._figures() == other._figures()
+
+    def __hash__(self) -> int:
+        return hash(self._figures())
+
+    def _figures(self) -> tuple[object, ...]:
+        """Two equal runs have equal metrics, though a NaN equals nothing."""
+        return tuple(value if value == value else None for value in vars(self).values())
+
 
 @exact
 def measure(equity: "pd.Series[Any]", portfolio: Portfolio, risk_free: Rates) -> Metrics:

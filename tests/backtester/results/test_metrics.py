@@ -1,4 +1,5 @@
 import math
+import pickle
 from decimal import Decimal as D
 
 import pandas as pd
@@ -174,3 +175,11 @@ def test_a_bad_baseline_is_refused_before_the_run(choice):
 def test_the_baseline_keeps_no_cash_for_a_symbol_that_was_gone_before_the_start():
     data = market(AAA=[1, None, None, None], BBB=[100, 100, 100, 200])
     assert engine(data, {}, warmup=1).run().baseline.metrics.total_return == 1
+
+
+def test_equal_runs_have_equal_metrics_even_where_a_figure_is_undefined():
+    metrics = holding([100, 110, 120])
+    copy = pickle.loads(pickle.dumps(metrics))  # its NaN is another object
+    assert math.isnan(copy.profit_factor)
+    assert {copy} == {metrics}
+    assert metrics != holding([100, 110, 121])
