@@ -3,12 +3,14 @@
 import contextlib
 import dis
 import functools
+import itertools
 import re
 import types
 from collections.abc import Iterator
 from types import CodeType, FunctionType, ModuleType
 from typing import Any
 
+LITERAL_LOADS = "LOAD_CONST", "LOAD_SMALL_INT", "LOAD_COMMON_CONSTANT"
 LAZY_IMPORT = getattr(types, "LazyImportType", None)  # since Python 3.15
 
 
@@ -35,6 +37,21 @@ def constants(code: CodeType) -> Iterator[Any]:
         yield from sorted(inline.difference(c for c in part.co_consts if type(c) is int))
         for value in part.co_consts:
             yield from (value.start, value.stop, value.step) if type(value) is slice else [value]
+
+
+def unfolded_lists(code: CodeType) -> Iterator[tuple[Any, ...]]:
+    """Yield the literals of each long list that is built item by item, and is not one constant.
+
+    Python does that if an item is not a literal and, since 3.14, in a list that is sliced.
+    """
+    for part in nested_code(code):
+        lists: list[list[Any]] = [[]]
+        for step, following in itertools.pairwise(dis.get_instructions(part)):
+            if step.opname == "BUILD_LIST":
+                lists.append([])
+            elif following.opname == "LIST_APPEND" and step.opname in LITERAL_LOADS:
+                lists[-1].append(step.argval)
+        yield from (tuple(items) for items in lists if items)
 
 
 def resolved(value: Any) -> Any:

@@ -16,7 +16,7 @@ import pandas as pd
 
 from backtester import Engine, MarketData, Result
 from backtester.isolation.origin import is_user_defined
-from backtester.isolation.reach import constants
+from backtester.isolation.reach import constants, unfolded_lists
 from verify.inspection.held.objects import (
     a_kind,
     attributes_of,
@@ -116,7 +116,9 @@ class DataCounter:
         return self._report(name, kind, size, f"{a_kind(thing)} of {size:,} {unit}", last)
 
     def visit_literals(self, name: str, code: CodeType, docstring: object) -> None:
-        written = [c for c in constants(code) if c is not docstring]
+        lists = list(unfolded_lists(code))
+        listed = {id(item) for items in lists for item in items}
+        written = [c for c in constants(code) if c is not docstring and id(c) not in listed] + lists
         loads = (self.visit(name, c) for c in written if not is_a(c, CodeType))
         if (values := round(sum(loads))) >= MAX_LONG:  # ordinary code has dozens of constants
             self._report(name, "container", values, f"{values:,} values written into the code")

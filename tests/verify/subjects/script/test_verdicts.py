@@ -133,9 +133,10 @@ def test_a_notebooks_model_may_be_fitted_only_before_its_test(tmp_path, end, sta
     assert causality.evidence.get("where") == (None, "mine.ipynb, cell 9, line 1")[end == "None"]
 
 
-def test_positions_typed_into_the_script_earn_no_pass(script):
+@pytest.mark.parametrize("extra", ["", ", len(df) * 0"], ids=["all literals", "one that is not"])
+def test_positions_typed_into_the_script_earn_no_pass(script, extra):
     known = (NOISE["close"].shift(-1) > NOISE["close"]).astype(int).tolist()
-    path = script(f"pd.Series({known}[: len(df)], df.index)")
+    path = script(f"pd.Series([{str(known)[1:-1]}{extra}][: len(df)], df.index)")
     assert verify_strategy(path, **QUICK).check("causality").status != "pass"
 
 
