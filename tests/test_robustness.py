@@ -167,7 +167,7 @@ def test_a_name_may_start_with_a_tilde(tmp_path, monkeypatch):
     [
         ("# coding: hex", 1, "not valid Python"),
         ("", 400, "from line 2 on is nested too deeply"),
-        ("", 20_000, "not valid Python"),
+        ("", 20_000, "not valid Python|nested too deeply"),  # newer parsers can read it
     ],
 )
 def test_code_that_cannot_be_read_is_refused_in_words(tmp_path, first, terms, refusal):

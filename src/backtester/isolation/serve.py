@@ -30,8 +30,10 @@ class Dialogue(ABC):
 
 
 def serve() -> None:
-    with contextlib.suppress(BrokenPipeError):  # which only means that the parent has gone
+    try:
         _serve()
+    except BrokenPipeError:  # which only means that the parent has gone
+        _leave(os.getpid())  # before the pipe is collected, which would fail aloud to flush it
     _leave(os.getpid())
 
 

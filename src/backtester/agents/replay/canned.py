@@ -3,7 +3,8 @@
 import json
 import re
 from bisect import bisect_left
-from os.path import commonprefix
+from itertools import takewhile
+from operator import eq
 
 from backtester.agents.replay.cassette import Cassette
 from backtester.agents.tools.spec import Json
@@ -27,7 +28,7 @@ class CannedReplies:
         wording = _wording(request)
         at = bisect_left(self._wordings, wording)
         neighbours = self._wordings[max(at - 1, 0) : at + 1]
-        shared = {other: len(commonprefix([other, wording])) for other in neighbours}  # noqa: RUF071
+        shared = {other: sum(takewhile(bool, map(eq, other, wording))) for other in neighbours}
         nearest = wording if wording in shared else max(shared, key=shared.__getitem__)
         return dict(json.loads(json.dumps(self._replies[nearest])))
 
