@@ -75,6 +75,20 @@ class Half:
         return TargetEvent(event.timestamp, {"ASSET": 0.5})
 
 
+@pytest.mark.parametrize(("rebalance", "expected"), [(None, []), ("daily", [("buy", 40)])])
+def test_a_signal_is_traded_back_to_its_weight_on_the_certified_schedule(
+    terms, rebalance, expected
+):
+    # Its weight has stayed at 0.9, which is 90 shares, and the account has drifted to 50.
+    now = RISING["date"].iloc[-1]
+    account = LiveAccount(5_000, 10_000, {"ASSET": 50}, [], {"ASSET": 100}, now)
+    scheduled = replace(terms, rebalance=rebalance)
+    orders = scheduled.next_orders(STRATEGY, RISING, account, **FREE)
+    assert [(order.side, int(order.quantity)) for order in orders] == expected
+    with pytest.raises(GateError, match="rebalance"):
+        scheduled.next_orders(STRATEGY, RISING, account, rebalance="weekly")
+
+
 def test_an_event_strategy_is_given_no_schedule():
     def edit(document):
         document["inputs"]["strategy"] = describe_strategy(Half, {}, None)
