@@ -133,6 +133,12 @@ def test_a_notebooks_model_may_be_fitted_only_before_its_test(tmp_path, end, sta
     assert causality.evidence.get("where") == (None, "mine.ipynb, cell 9, line 1")[end == "None"]
 
 
+def test_a_long_list_of_lookbacks_with_one_that_is_computed_is_no_data(script):
+    lookbacks = f"[{str([*range(2, 34)])[1:-1]}, len('abc')]"
+    path = script(f"df.Close > df.Close.rolling({lookbacks}[3]).mean()")
+    assert verify_strategy(path, **QUICK).check("causality").status == "pass"
+
+
 @pytest.mark.parametrize("extra", ["", ", len(df) * 0"], ids=["all literals", "one that is not"])
 def test_positions_typed_into_the_script_earn_no_pass(script, extra):
     known = (NOISE["close"].shift(-1) > NOISE["close"]).astype(int).tolist()
