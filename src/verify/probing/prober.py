@@ -94,7 +94,12 @@ def probe(
 
 def planned_edits(runner: Runner, real: Output) -> list[Edit]:
     """Return the edits that `probe` would make. Planning them takes two runs."""
-    return _Prober(runner, real, False).planned()
+    return _plan(runner, real, _Prober(runner, real, False).echo())
+
+
+def _plan(runner: Runner, real: Output, echoes: Nanos) -> list[Edit]:
+    options, numbers = runner.options, runner.description.numbers
+    return plan(runner.bar_table, real, echoes, numbers, options.max_calls, options.seed)
 
 
 def _without(edits: list[Edit], made: list[Edit]) -> list[Edit]:
@@ -109,17 +114,12 @@ class _Prober:
         self._seconds: dict[int, float] = {}  # how long the plan's truncations took, by cut
         self.findings = Findings(bars=len(real.times))
 
-    def planned(self) -> list[Edit]:
-        runner, options, echoes = self._runner, self._runner.options, self._echo()
-        numbers = runner.description.numbers
-        return plan(runner.bar_table, self._real, echoes, numbers, options.max_calls, options.seed)
-
     def run(self, given: list[Edit] | None) -> None:
         self._repeat(WHOLE, self._real)
-        own = [] if self._done else self.planned()  # the two runs that this takes are probes too
+        echoes = self._real.times[:0] if self._done else self.echo()  # its two runs are probes too
         if self._done:
             return
-        edits = given or own
+        edits = given or _plan(self._runner, self._real, echoes)
         self.findings.planned = len(edits)
         if length := window_length(self._runner):
             edits = self._left_by_windows(edits, length)
@@ -199,7 +199,7 @@ class _Prober:
             return True
         return settled >= self._real.channels.keys() if self._each_channel else bool(settled)
 
-    def _echo(self) -> Nanos:
+    def echo(self) -> Nanos:
         """Change one bar, and return the later times at which that begins to affect the output.
 
         Those are where a model was probably refitted, so the plan aims probes at them.

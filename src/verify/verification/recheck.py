@@ -168,14 +168,16 @@ def recheck(
     bars = bars_for(old, price_file(strategy, given) if data is None else data, given)
     is_built = hasattr(strategy, "on_market_event") and not inspect.isclass(strategy)
     request = _request(inputs, bars_given(strategy, bars, given), saved | given, is_built)
-    swept, on_windows = _probes_made(old, "swept"), _probes_made(old, "on_windows")
-    probing = replace(request.probing, swept_before=swept, whole_table=not on_windows)
+    probing = replace(
+        request.probing,
+        swept_before=_probes_made(old, "swept"),
+        whole_table=not _probes_made(old, "on_windows"),
+        fed_before=any("fed" in c["evidence"] for c in old["checks"] if c["id"] == "causality"),
+    )
     request = replace(request, probing=probing)
     if (search or request.holdout) and len(request.data.timeline) != about["bars"]:
         now = {"bars": len(request.data.timeline), "symbols": list(request.data.symbols)}
         return Recheck([_other_bars(about, about | now)], None)
-    was_fed = any("fed" in c["evidence"] for c in old["checks"] if c["id"] == "causality")
-    request = replace(request, probing=replace(request.probing, fed_before=was_fed))
     if "agent" in inputs:
         try:
             report = _replayed(strategy, inputs["agent"], request, certificate)
