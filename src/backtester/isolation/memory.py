@@ -31,7 +31,7 @@ def keep_freed_memory() -> None:
 
 @contextlib.contextmanager
 def reserved_memory() -> Iterator[None]:
-    """Do the same for one block, in a process that is set to return all freed memory at once.
+    """Keep freed memory for reuse during the block, in a process set to return it at once.
 
     Dask starts its workers so, which slows a sweep by a sixth. glibc returns only the top of its
     heap, so holding the last of many small blocks keeps the room of all the others for reuse.

@@ -33,7 +33,7 @@ def serve() -> None:
     try:
         _serve()
     except BrokenPipeError:  # which only means that the parent has gone
-        _leave(os.getpid())  # before the pipe is collected, which would fail aloud to flush it
+        _leave(os.getpid())  # now, or closing the broken pipe would print a traceback
     _leave(os.getpid())
 
 

@@ -81,7 +81,7 @@ class Metrics:
         return hash(self._figures())
 
     def _figures(self) -> tuple[object, ...]:
-        """Two equal runs have equal metrics, though a NaN equals nothing."""
+        """Return the figures with None for each NaN, so that equal runs compare equal."""
         return tuple(value if value == value else None for value in vars(self).values())
 
 

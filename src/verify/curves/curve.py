@@ -78,7 +78,7 @@ class Curve:
 
 
 def beyond_market(excess: Floats, market: Curve | None) -> Floats:
-    """Return `Curve.beyond` for a run of which only the excess returns were kept."""
+    """Return these excess returns, less the part that their beta to the market explains."""
     if market is None or len(excess) < 2:
         return excess
     own, others = _beside(excess, market)

@@ -42,7 +42,7 @@ class _ReplayedOrders(PlannedStrategy):
         return int(self._timeline.searchsorted(due) - self._timeline.searchsorted(self._time)) - 1
 
     def skip(self, bars: int) -> None:
-        """There is nothing to note, since it goes by the time of each event."""
+        """Do nothing: it finds its place from each event's time, and counts no bars."""
 
     def on_market_event(self, event: MarketEvent, data: DataHandle) -> list[Any]:
         self._time = event.timestamp.value

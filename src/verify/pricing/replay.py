@@ -84,7 +84,7 @@ class _Replay(PlannedStrategy):
         return 0 if self._behind else self._played[bisect_right(self._played, tick)] - tick - 1
 
     def skip(self, bars: int) -> None:
-        """There is nothing to note, since it goes by the clock."""
+        """Do nothing: it finds its place from the clock, and counts no bars."""
 
     @exact
     def _match(self, bar: MarketEvent) -> None:
